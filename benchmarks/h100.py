@@ -46,9 +46,9 @@ RUNS = {
 }
 # Each is too far from every tuned shape to get its schedule. Two shapes of like batch share most of their kernels.
 UNTUNED = [
-    *(("bf16", shape) for shape in ("12x3000", "20x20000", "100x500", "150x2000")),
-    *(("fp8", shape) for shape in ("1x5000", "1x50000", "400x300", "600x3000")),
-    *(("mxfp4", shape) for shape in ("7x2500", "10x30000")),
+    *(("bf16", shape) for shape in ("10x2600", "22x18000", "110x450", "140x2200")),
+    *(("fp8", shape) for shape in ("2x4200", "1x60000", "420x280", "560x2800")),
+    *(("mxfp4", shape) for shape in ("8x2300", "9x33000")),
 ]
 # Microseconds of FlashMLA (9241ae3e for bf16; vLLM's fork, 46d64a8, for fp8), measured on the same
 # model of GPU by the same method, but in another run.

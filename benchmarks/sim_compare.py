@@ -14,6 +14,7 @@ import argparse
 import re
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from statistics import geometric_mean
 
 from simkit.aiter import EVEN_DEAL, Decoder
@@ -150,6 +151,8 @@ def print_summary(cases: Iterable[Sides]) -> None:
     print_header("Counted in the simulator", ["work", "kernel", *columns])
     for sides in cases:
         print_row(f"{sides.arch}, {sides.kv_format}, {sides.heads} heads", "**mlac**", *summarize(sides, None))
+        if sides.kv_format != "bf16" and sides.precision != "fast":
+            print_row("", "**mlac**, `fast`", *summarize(replace(sides, precision="fast"), None))
         for kernel in sides.kernels:
             print_row("", f"`{kernel.name.removeprefix('mla_')}`", *summarize(sides, kernel))
 

@@ -33,14 +33,15 @@ class Count:
 
 
 def count_goals(build: Path, kv_format: str, precision: str, schedule: str = "") -> dict[str, Count]:
-    def run(shape: str, whole_batch: int, length: int) -> Run:
+    def run(shape: str, whole_batch: int, length: int, heads: int = 16) -> Run:
         options = ["--page-size=64", "--precision", precision, "--schedule"]
         whole = choose_schedule(build, "gfx950", whole_batch, length, kv_format, *options, schedule)
-        options += [divide_schedule(whole, DIVISOR), "--no-checks"]
+        options += [divide_schedule(whole, DIVISOR), "--no-checks", f"--heads={heads}"]
         return run_mlac(build, "gfx950", shape, kv_format, *options, units=UNITS)
 
     small, short, large = run("1x8192", 32, 8192), run("8x1024", 256, 8192), run("8x8192", 256, 8192)
-    ragged = run("1x4096+1x2001+2x900+3x131", 256, 1024)
+    # The simulator counts each unit's bytes. With one head they are nearly all its tokens', under the same deal.
+    ragged = run("1x4096+1x2001+2x900+3x131", 256, 1024, heads=1)
     added = (large.report["instructions"] - short.report["instructions"]) / (8 * (8192 - 1024))
     steady, spread = large.kernel["steady_state"], ragged.kernel["bytes_per_cu"]
     return {
@@ -53,6 +54,6 @@ def count_goals(build: Path, kv_format: str, precision: str, schedule: str = "")
             steady["bytes_in_flight_per_cu_after_wait"] / 1024, 64, is_floor=True
         ),
         "drains": Count(steady["drains"], 0),
-        "busiest CU's bytes ÷ the mean, ragged": Count(spread["max"] / spread["mean"], 1.1),
+        "busiest CU's tokens ÷ the mean, ragged": Count(spread["max"] / spread["mean"], 1.1),
         "scratch bytes": Count(large.kernel["scratch_bytes"], 0),
     }

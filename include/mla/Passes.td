@@ -148,11 +148,21 @@ def DropArguments : KernelPass<"mla-drop-arguments", "Drop the arguments that no
 // Within tile
 //===----------------------------------------------------------------------===//
 
+def LowerDelays : KernelPass<"tile-lower-delays", "Keep earlier iterations' tiles in rings"> {
+  let description = [{
+    A delayed tile that was fetched stays in its ring for longer, if the ring has two more slots than
+    the delay. Any other is stored in a ring of its own, which has one more slot than its longest
+    delay. So no iteration reads the slot that it writes, and the barrier that starts each orders the
+    rest.
+  }];
+}
+
 def ShareOperands : KernelPass<"tile-share-operands", "Hand a group's products their buffers"> {
   let description = [{
     Turns each `tile.mma` that names an instruction of a group of waves into a `tile.group_mma`. A
-    `b` that was fetched is read where it landed, and any other gets a buffer. So does an `a` that a
-    loop would keep in registers throughout. A tile never changes, so one store serves all its uses.
+    tile from a ring is read where it lies, and any other `b` gets a buffer. So does an `a` that a
+    loop would keep in registers throughout, unless a lead has room for it. A tile never changes, so
+    one store serves all its uses.
   }];
 }
 def AssignLayouts : KernelPass<"tile-assign-layouts", "Give every tile a register layout"> {
@@ -170,7 +180,11 @@ def FormRings : KernelPass<"tile-form-rings", "Run fetches ahead, through rings 
     and the indices that their addresses depend on, read memory that the launch does not write, so
     they may happen at any time. Each iteration waits for its own copies and then meets the other
     waves at a barrier. After that its slot is complete, and no wave still reads the previous one,
-    which is the one that is refilled.
+    which is the one that is refilled. A read with a `delay` holds a slot back from that.
+
+    `staged` fetches are loaded into registers an iteration early instead. Each is stored where it
+    stood, and fetches whose uses do not overlap take turns in one buffer, which
+    `tile-insert-barriers` orders.
   }];
 }
 

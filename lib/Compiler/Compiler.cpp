@@ -161,7 +161,7 @@ private:
     auto value = [&](StringRef name, int fallback = 0) {
       return tile::launchValue(function, name, fallback);
     };
-    launch.threads = tile::threadsOf(function).count();
+    launch.threads = tile::threadsOf(function).count() + value("lead_threads");
     launch.dynamicSharedBytes = value("dynamic_shared_bytes");
     launch.rowBlocks = value("row_blocks", 1);
     launch.workgroupsPerUnit = value("per_unit", 1);

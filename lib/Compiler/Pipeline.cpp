@@ -39,6 +39,7 @@ void buildPipeline(OpPassManager &passes, const SelectScheduleOptions &options) 
   kernel.addPass(createCSEPass());
   kernel.addPass(createDropArguments());
 
+  kernel.addPass(createLowerDelays());
   kernel.addPass(createShareOperands());
   kernel.addPass(createAssignLayouts());
   kernel.addPass(createCSEPass());

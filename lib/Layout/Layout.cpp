@@ -80,6 +80,11 @@ int Layout::run(const Bases &order, int limit) const {
   return 1 << bits;
 }
 
+Bases Layout::registersFirst(int limit) const {
+  Bases others = without(powers(1, limit), reg);
+  return join(without(powers(1, limit), others), others);
+}
+
 Layout Layout::project(Shape from, Shape coarse) const {
   Layout result = *this;
   for (Bases *bases : {&result.reg, &result.lane, &result.wave})

@@ -32,7 +32,7 @@ int MatmulShape::offsetInC(int m, int n, int k) const {
 }
 
 Tiling Tiling::ofGroups(const MatrixAtom &instruction, const MatmulShape &shape, int groupBits,
-                        int waveBits) {
+                        int waveBits, bool whole) {
   Tiling tiling;
   for (Dim dim : {DimM, DimN, DimK}) {
     tiling.atom[dim] = powers(1, instruction.size[dim]);
@@ -41,7 +41,7 @@ Tiling Tiling::ofGroups(const MatrixAtom &instruction, const MatmulShape &shape,
   for (int bit = 0; bit < waveBits; ++bit)
     if (bit < groupBits)
       tiling.wave[DimM][bit] = instruction.size[DimM] << bit;
-    else
+    else if (!whole)
       tiling.wave[DimN][bit] = shape.size[DimN] >> (waveBits - bit);
   return tiling;
 }

@@ -51,18 +51,30 @@ SharedLayout SharedLayout::panels(Shape shape, int elementBits) {
 
 SharedLayout SharedLayout::operandPanels(Shape shape, int elementBits) {
   SharedLayout shared = panels(shape, elementBits);
-  int panel = panelBits / elementBits;
-  shared.swizzle = join(Bases(log2Of(panel), 0), powers(vectorBits / elementBits, panel));
+  shared.swizzle = join(Bases(log2Of(panelBits / elementBits), 0),
+                        powers(vectorBits / elementBits, panelColumns(shape, elementBits)));
   shared.swizzle.resize(shared.order.size());
   return shared;
 }
 
 SharedLayout SharedLayout::exchange(const Layout &writer, const Layout &reader, Shape shape,
-                                    int elementBits, int readerBits) {
+                                    int elementBits, int readerBits,
+                                    std::span<const TransposingRead> transposing) {
   Bases order;
   for (int basis : reader.reg)
     if (contains(writer.reg, basis) && (elementBits << order.size()) < vectorBits)
       order.push_back(basis);
+  for (const TransposingRead &read : transposing) {
+    Bases run;
+    for (int bit : read.unitLanes)
+      run.push_back(reader.lane[bit]);
+    if (read.unitBits != elementBits || !without(run, writer.reg).empty())
+      continue;
+    run = join(run, without(writer.lane, {0}));
+    SharedLayout shared{join(run, without(powers(1, shape.size()), run)), {}};
+    if (match(read, reader, shared, elementBits))
+      return shared;
+  }
   // There are more reads than writes, so the reader's vectors are the ones to fill up.
   for (int basis : without(reader.reg, order))
     if ((elementBits << order.size()) < readerBits)

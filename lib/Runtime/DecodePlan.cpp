@@ -4,6 +4,7 @@
 #include "Operand.h"
 #include "mla/Runtime/Plan.h"
 
+#include <bit>
 #include <cmath>
 
 namespace mla {
@@ -24,6 +25,8 @@ int evenGrid(int full, int64_t batch) {
   int least = full - full * 7 / 100;
   if (batch <= 0)
     return full;
+  if (int parts = std::bit_floor(static_cast<unsigned>(full)); batch == 1 && parts >= least)
+    return parts;
   if (batch <= full)
     return full - full % batch >= least ? full - full % batch : full;
   for (int grid = full; grid >= least; --grid)

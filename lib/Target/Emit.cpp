@@ -59,7 +59,7 @@ void Emitter::prepare(Module &module) {
   std::shared_lock lock(optionsMutex);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
-  linkLibraries(module);
+  complete(module);
 
   // The passes have unrolled all that should be; more would only cost registers.
   PipelineTuningOptions tuning;

@@ -3,15 +3,15 @@
 namespace mla {
 
 std::string MatrixInstruction::checkGroups(const MatmulShape &shape, int groups) const {
-  // Both operands lie in whole panels of 16-bit values.
+  // Both operands lie in panels of 16-bit values, which may be half as wide along k.
   int panel = SharedLayout::panelColumns({1, 1 << 20}, 16);
   int rows = waves * atom.size[DimM], columns = shape.transposedB ? atom.size[DimN] : panel;
   if (groups < 1)
     return "it takes " + std::to_string(waves) + " waves";
   if (shape.size[DimM] != rows || shape.shares != 1)
     return "m must be " + std::to_string(rows) + ", with one share";
-  if (shape.size[DimK] < panel)
-    return "k must be at least " + std::to_string(panel);
+  if (shape.size[DimK] < panel / 2)
+    return "k must be at least " + std::to_string(panel / 2);
   if (shape.size[DimN] < groups * columns)
     return "n must be at least " + std::to_string(groups * columns);
   return "";

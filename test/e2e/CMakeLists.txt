@@ -1,6 +1,7 @@
 add_executable(mlac-e2e-test
   Harness.cpp SupportTable.cpp FeaturesTest.cpp OperationsTest.cpp FaultsTest.cpp
-  RobustnessTest.cpp PropertyTest.cpp ServerTest.cpp DriverFaultsTest.cpp ShippedTest.cpp)
+  RobustnessTest.cpp PropertyTest.cpp SchedulesTest.cpp ServerTest.cpp DriverFaultsTest.cpp
+  ShippedTest.cpp)
 target_link_libraries(mlac-e2e-test PRIVATE MLACHarness GTest::gtest)
 target_precompile_headers(mlac-e2e-test PRIVATE <gtest/gtest.h> <algorithm> <functional> <random>)
 # Their time goes to compiling and running kernels, so optimizing them would only slow the build.

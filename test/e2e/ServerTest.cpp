@@ -2,6 +2,7 @@
 
 #include "Harness.h"
 
+#include <deque>
 #include <fstream>
 #include <thread>
 #include <unistd.h>
@@ -92,6 +93,57 @@ TEST_F(Server, ACaptureSurvivesOtherPlansBeingMadeRunAndDestroyed) {
   });
   device().replay(graph.get(), stream.get());
   expectAccurate(problem, tensors.download());
+}
+
+TEST_F(Server, ADecodeSeesTheLengthsThatTheKernelBeforeItRewrites) {
+  constexpr int variants = 4, longest = 700;
+  Recipe recipe = paged(std::vector(6, longest), KvFormat::BF16, 64);
+  recipe.spec.indexing = Indexing::BlockTable;
+  Problem problem = generateProblem(recipe);
+  const KernelSpec &spec = problem.spec;
+  mlac::Plan planned = plan(spec);
+
+  // An append writes the lengths, as the bits of a cache's only row. It lets its successor start at
+  // once, so a decode that guesses its deal does so from the old ones.
+  auto desc = mlac::make<mlac_append_desc>();
+  desc.cache = describeDecode(paged({}, KvFormat::BF16, 1).spec).cache;
+  desc.input_dtype = MLAC_BF16;
+  mlac::Plan writer = session().api.plan(desc);
+  DeviceTensor row(device(), MLAC_BF16, {1, 1, spec.latent + spec.rotary});
+  DeviceTensor rotary(device(), MLAC_BF16, {1, spec.rotary}), slot(device(), MLAC_I32, {1});
+  Handle stream = device().createStream();
+  auto write = mlac::make<mlac_append_args>();
+  write.rotary = rotary;
+  write.slots = slot.upload(std::vector{0});
+  write.kv = row;
+  write.stream = stream.get();
+
+  std::vector<Problem> problems;
+  std::deque<DeviceProblem> steps;
+  std::deque<DeviceTensor> sources;
+  for (int variant = 0; variant < variants; ++variant) {
+    for (int i = 0; i < std::ssize(problem.lengths); ++i)
+      problem.lengths[i] = (variant + i) % 3 == 0 ? 0 : (variant * 277 + i * 409) % longest;
+    problems.push_back(problem);
+    sources.emplace_back(device(), MLAC_BF16, std::vector<int64_t>{1, spec.latent})
+        .upload(problem.lengths);
+    DeviceProblem &step = steps.emplace_back(device(), problem);
+    step.args.lengths.data = row.view.data;
+    step.args.stream = stream.get();
+    step.prepare(planned);
+  }
+  Handle graph = device().capture(stream.get(), [&] {
+    for (int variant = 0; variant < variants; ++variant) {
+      write.latent = sources[variant];
+      writer.run(write);
+      planned.run(steps[variant].args);
+    }
+  });
+  for (int round = 0; round < (device().isSimulated() ? 1 : 20); ++round) {
+    device().replay(graph.get(), stream.get());
+    for (int variant = 0; variant < variants; ++variant)
+      expectAccurate(problems[variant], steps[variant].download());
+  }
 }
 
 TEST_F(Server, ReplaysBesideACompetingStreamKeepTheirBits) {

@@ -1,20 +1,42 @@
-"""Guards the counts that bound the gfx950 decode's time. benchmarks/sim_goals.py prints them."""
-
-from dataclasses import replace
+"""Guards the counts that bound a decode's time on AMD. benchmarks/sim_goals.py prints those of gfx950."""
 
 import pytest
 from simkit.goals import INSTRUCTION_GOALS, count_goals
+from simkit.hip import COMPUTE_UNITS, DIVISORS
+from simkit.runs import choose_schedule, divide_schedule, run_mlac
 
-# The goals that are not reached, each with the value that it may not get worse than.
-TOKEN, BALANCE = "instructions for each further token", "busiest CU's bytes ÷ the mean, ragged"
-MISSED = {
-    ("fp8", "fast"): {TOKEN: 11.3},
-    ("mxfp4", "accurate"): {BALANCE: 1.17, "KiB in flight a CU, after a wait": 36},
+# The instructions for each further token, and the KiB in flight, of AITER's best kernel with the same arithmetic.
+# benchmarks/sim_compare.py --summary counts them. At 128 heads only instructions have a goal.
+AITER = {
+    ("gfx942", "fp8_fnuz", "fast", 16): (21.5, 25),
+    ("gfx942", "bf16", "accurate", 16): (26.5, 52),
+    ("gfx942", "fp8_fnuz", "fast", 128): (76.3, 0),
+    ("gfx942", "bf16", "accurate", 128): (143.6, 0),
+    ("gfx950", "fp8", "fast", 128): (49.5, 0),
+    ("gfx950", "bf16", "accurate", 128): (99.3, 0),
 }
 
 
 @pytest.mark.parametrize("case", INSTRUCTION_GOALS, ids="-".join)
-def test_each_count_meets_its_goal_or_gets_no_worse(tools, case):
+def test_each_count_meets_its_goal(tools, case):
     counts = count_goals(tools.parent, *case)
-    limits = {name: replace(count, goal=MISSED.get(case, {}).get(name, count.goal)) for name, count in counts.items()}
-    assert {name: count for name, count in limits.items() if not count.is_met} == {}
+    assert {name: count for name, count in counts.items() if not count.is_met} == {}
+
+
+@pytest.mark.parametrize("case", AITER, ids=lambda case: "-".join(map(str, case)))
+def test_counts_stay_level_with_aiters(tools, case):
+    arch, kv_format, precision, heads = case
+    divisor = DIVISORS[arch][-1]
+    options = ["--page-size=64", f"--heads={heads}", f"--precision={precision}", "--schedule"]
+    whole = choose_schedule(tools.parent, arch, 256, 8192, kv_format, *options, "")
+    options += [divide_schedule(whole, divisor), "--no-checks"]
+    short, long = (
+        run_mlac(
+            tools.parent, arch, f"{256 // divisor}x{length}", kv_format, *options, units=COMPUTE_UNITS[arch] // divisor
+        )
+        for length in ((1024, 4096) if heads == 16 else (512, 1024))
+    )
+    instructions, in_flight = AITER[case]
+    assert (long.report["instructions"] - short.report["instructions"]) / (long.tokens - short.tokens) <= instructions
+    assert long.kernel["steady_state"]["bytes_in_flight_per_cu_after_wait"] >= in_flight << 10
+    assert long.report["lds_conflict_cycles"] == long.kernel["scratch_bytes"] == 0

@@ -45,7 +45,10 @@ struct GroupProduct {
   llvm::SmallVector<Step> steps;
   Expr a, b;
   bool transposedB;
+  int rowBytesOfA, rowBytesOfB; ///< Of a panel.
   int panelBytesOfB;
+  /// Whether it goes on with the sums of a product that still runs.
+  bool continues = false;
 };
 
 class Backend {
@@ -63,6 +66,8 @@ public:
   virtual llvm::StringRef deviceScope() const = 0;
 
   virtual Expr threadId() = 0;
+  /// The same, but read anew: nothing that follows from it is computed before this point.
+  virtual Expr freshThreadId() { return threadId(); }
   virtual Expr workgroupId(int axis) = 0;
   /// The same i32, for a value that all lanes agree on.
   virtual Expr uniform(Expr word) { return word; }
@@ -82,6 +87,10 @@ public:
   virtual Expr exp2(Expr value) = 0;
   virtual Expr log2(Expr value) = 0;
   virtual Expr reciprocal(Expr value) = 0;
+  /// For both pairs of 16-bit floats in two words, the larger magnitude with any sign. It ignores
+  /// NaN. Null if the chip has no instruction for it.
+  virtual Expr largerMagnitudes(Expr, Expr, mlir::Type) { return {}; }
+
   /// Narrow floats as `to`, each times its E8M0 scale if there are scales. Empty if the chip has
   /// no better way than decoding them one by one.
   virtual Elements widen(const Elements &source, mlir::Type from, mlir::Type to,
@@ -94,11 +103,13 @@ public:
 
   /// One instruction's sums, made fit for an instruction of another kind to add to.
   virtual Exprs handOver(const Exprs &sums) { return sums; }
-  /// Gives c + a × b when the group has finished it. Only a target with such instructions has
-  /// these.
+  /// Starts c + a × b. The sums may be used only after `awaitGroup`, or by a product that
+  /// continues. Only a target with such instructions has these.
   virtual Exprs multiplyGroup(const MatrixInstruction &, const GroupProduct &, const Exprs &c) {
     return c;
   }
+  virtual void commitGroup() {}
+  virtual Exprs awaitGroup(const Exprs &sums) { return sums; }
   /// Lets the matrix units see what this thread has put into shared memory, after the next barrier.
   virtual void publishOperands() {}
 
@@ -110,15 +121,31 @@ public:
   virtual Expr loadForLater(Expr pointer, mlir::Type type, int bytes) {
     return b.value<mlir::LLVM::LoadOp>(type, pointer, bytes);
   }
+  /// A load of `type` that takes its address and its mask as a copy does. Null if the chip has no
+  /// such load.
+  virtual Expr loadMasked(Expr /*base*/, Expr /*offset*/, int /*immediate*/, Expr /*isPresent*/,
+                          mlir::Type) {
+    return {};
+  }
   virtual void copy(const Copy &copy) = 0;
   /// Whether a Copy with offsets of that many bits may have an `isPresent`.
   virtual bool masksCopies(int offsetBits) const = 0;
   virtual void commit() {}
   virtual void wait(int groups, Expr filled, int copies) = 0;
   virtual Exprs readTransposed(const TransposingRead &read, Expr pointer) = 0;
+  /// Keeps the vendor's compiler from moving instructions across this point, and waits for shared
+  /// memory if `awaitsReads`. That saves the waits and pauses of many single instructions.
+  virtual void endBatch(bool /*awaitsReads*/) {}
+  /// Whether lanes that hold the same element should all store it, since masking them costs more.
+  virtual bool storesFromAllLanes() const { return false; }
   /// Called on each plain load and store of shared memory.
   virtual void annotateShared(mlir::Operation *) {}
   virtual void barrier(bool ordersGlobal) = 0;
+  /// A barrier of that number, for so many threads. Only a target with instructions for groups has
+  /// these two.
+  virtual void meet(int /*barrier*/, int /*threads*/, bool /*waits*/) {}
+  /// Changes how many registers each lane of this group has.
+  virtual void setRegisters(int /*count*/, bool /*isMore*/) {}
   /// Follows each fence.
   virtual void completeFence() {}
   virtual void pause() = 0;

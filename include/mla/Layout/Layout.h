@@ -74,6 +74,8 @@ struct Layout {
   int registerOf(int offset) const;
   /// How many of the first bases of `order` are register bases, as a count of elements.
   int run(const Bases &order, int limit) const;
+  /// The powers of two below `limit`, with those that are register bases first.
+  Bases registersFirst(int limit) const;
   /// The layout in which each thread holds the blocks that cover its elements.
   Layout project(Shape from, Shape coarse) const;
   /// Whether every thread holds the same elements under both.

@@ -55,9 +55,10 @@ struct Tiling {
   /// The coordinate that each bit of the wave index stands for; 0 in all but at most one dimension.
   PerDim wave;
 
-  /// Every bit plays itself. The first `groupBits` of the wave index split m, and the others n.
+  /// Every bit plays itself. The first `groupBits` of the wave index split m, and the others n,
+  /// unless each group computes the `whole` product.
   static Tiling ofGroups(const MatrixAtom &instruction, const MatmulShape &shape, int groupBits,
-                         int waveBits);
+                         int waveBits, bool whole = false);
 
   /// The coordinates that tell one wave's instructions apart.
   Bases repeats(Dim dim, const MatmulShape &shape) const;

@@ -9,6 +9,8 @@
 
 namespace mla {
 
+struct TransposingRead;
+
 /// A linear map from offsets in a tile to addresses, both counted in elements.
 struct SharedLayout {
   /// The offset that each bit of the address stands for, before the swizzle.
@@ -19,13 +21,15 @@ struct SharedLayout {
   /// Panels of 128 bytes: a panel's part of every row, then the next panel. A thread that copies
   /// into it meets few rows, and so computes few addresses.
   static SharedLayout panels(Shape shape, int elementBits);
-  /// Panels in which the three low bits of a row's number swizzle its 16-byte vectors. Matrix units
-  /// that read shared memory expect this.
+  /// Panels in which the address bits from 128 bytes up swizzle a row's 16-byte vectors. Matrix
+  /// units that read shared memory expect this.
   static SharedLayout operandPanels(Shape shape, int elementBits);
   static int panelColumns(Shape shape, int elementBits);
   /// An order in which the reader moves vectors of up to `readerBits`, and the writer what it can.
+  /// Where one of `transposing` lets both move whole vectors, it is the order for that.
   static SharedLayout exchange(const Layout &writer, const Layout &reader, Shape shape,
-                               int elementBits, int readerBits = 128);
+                               int elementBits, int readerBits = 128,
+                               std::span<const TransposingRead> transposing = {});
 
   int unswizzled(int offset) const;
   int address(int offset) const;

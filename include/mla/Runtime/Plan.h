@@ -24,7 +24,8 @@ protected:
 namespace mla {
 
 /// Lowers `full` by at most 7% to a multiple or a divisor of the batch, so that shares of equal
-/// sequences end where sequences do. Keeps it if there is no such number.
+/// sequences end where sequences do. One sequence gets a power of two, which fills the steps of
+/// its merge. Keeps `full` if there is no such number.
 int evenGrid(int full, int64_t batch);
 
 /// The canonical spec of a plan. Hints go to the nearest power of two, so that a batch that changes

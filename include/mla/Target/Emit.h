@@ -24,7 +24,8 @@ public:
 
 protected:
   Emitter(llvm::StringRef triple, llvm::StringRef chip, llvm::StringRef features);
-  virtual void linkLibraries(llvm::Module &) {}
+  /// Adds what MLIR could not, before the module is optimized.
+  virtual void complete(llvm::Module &module) = 0;
   std::string generate(llvm::Module &module, llvm::CodeGenFileType type);
 
   std::unique_ptr<llvm::TargetMachine> machine;

@@ -40,6 +40,7 @@ struct TargetInfo {
   // What the cost model knows of one compute unit.
   int bytesInFlight;          ///< What its rings should have on the way. More only adds delay.
   double bytesPerCycle;       ///< Its share of the memory's bandwidth.
+  double latencyCycles;       ///< Of the memory, under load.
   double productsPerCycle;    ///< 16-bit multiply-adds of the instructions in `matrix`.
   double groupSpeedup;        ///< How many times as fast a group's instructions are.
   double sharedPerCycle;      ///< Bytes.
@@ -47,8 +48,10 @@ struct TargetInfo {
   std::vector<int> copyBytes; ///< What a lane can copy straight to shared memory, widest first.
   bool dependentLaunch;       ///< A kernel can start before its predecessor has ended.
   bool queuesLoads;           ///< To await a load is to await all earlier loads and copies.
+  bool loadsUnaligned;        ///< A load of whole words from global memory may start at any byte.
   bool swapsLanes;            ///< Two registers can swap halves or quarters of a wave.
   bool widensWithScale;       ///< One instruction widens two fp8 or fp4 values, and scales them.
+  bool roundsToBf16;          ///< One instruction rounds f32 to bf16.
   ElementType nativeFp8;
   ElementType widenedFp8; ///< The 16-bit type that fp8 widens to most cheaply.
   /// How far apart two fp4 values lie that widen most cheaply into one register.

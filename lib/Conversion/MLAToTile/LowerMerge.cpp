@@ -19,6 +19,9 @@ struct Workspace {
   Expr base;
   Type element;
   int rowBytes, lseOffset, slotBytes;
+  /// The order of the low bits of a column's number. Lanes that hold only pairs of neighbours would
+  /// write half sectors, so the columns that a lane has are put together.
+  Bases order;
 
   Workspace(tile::Builder &b, const DecodePlan &plan) : base(b.pointerParam("scratch")) {
     constexpr int lineBytes = 128;
@@ -27,6 +30,10 @@ struct Workspace {
     lseOffset = plan.schedule.rows * rowBytes;
     slotBytes = llvm::alignTo(lseOffset + plan.schedule.rows * 4, lineBytes);
     setLaunchValue(b.kernel, "scratch_bytes", 2 * slotBytes);
+    constexpr int mixedColumns = 32;
+    if (Layout layout = plan.valueProduct().layouts()[2];
+        plan.schedule.narrowParts && layout.run(powers(1, mixedColumns), 4) < 4)
+      order = layout.registersFirst(mixedColumns);
   }
 
   Expr slotsOf(Expr workgroup) const {
@@ -34,9 +41,21 @@ struct Workspace {
   }
 };
 
+/// `values` in the type of the parts. They are rounded where they are made, so that a result and a
+/// part share that work, and all of them never exist in f32 a second time.
+Expr roundAtSource(tile::Builder &b, const DecodePlan &plan, Value values) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointAfterValue(values);
+  return b(values).to(
+      plan.typeOf(plan.schedule.narrowParts ? ElementType::BF16 : ElementType::F32));
+}
+
 Exprs lower(tile::Builder &b, const DecodePlan &plan, StoreResultOp op) {
+  bool isLikePart =
+      !op.getSinks() && cast<MemRefType>(op.getOut().getType()).getElementType().isBF16();
+  Expr values = isLikePart ? roundAtSource(b, plan, op.getValues()) : b(op.getValues());
   QueryRows rows = plan.rowsOf(b.iota({plan.schedule.rows, 1}), b(op.getQueries()));
-  storeResult(b, b(op.getValues()), b(op.getValueLse()), rows, b(op.getFirstQuery()),
+  storeResult(b, values, b(op.getValueLse()), rows, b(op.getFirstQuery()),
               {b.i32(0), plan.valueShape().cols, plan.cache.getLatent()}, op.getOut(),
               static_cast<bool>(op.getSinks()));
   return {};
@@ -49,7 +68,7 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, PublishOp op) {
   Expr row = b.iota({plan.schedule.rows, 1});
   Expr isPresent = plan.rowsOf(row, b(op.getQueries())).isPresent;
   b.store({slot, row * workspace.rowBytes, isPresent, {}, plan.cache.getLatent()},
-          b(op.getValues()).to(workspace.element));
+          roundAtSource(b, plan, op.getValues()).reorder(workspace.order));
   b.store({advance(slot, workspace.lseOffset), row * 4, isPresent, {}, 0, 4}, b(op.getValueLse()));
   return {};
 }
@@ -101,8 +120,9 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, MergeOp op) {
       };
       Exprs merged = mergeParts(b, tile, count, read);
       QueryRows rows = plan.rowsOf(firstRow + b.iota({tile.rows, 1}), queries);
-      storeResult(b, merged[0], merged[1], rows, pick(op.getHeadQuery(), op.getTailQuery()),
-                  columns, op.getOut(), static_cast<bool>(op.getSinks()));
+      storeResult(b, merged[0].restore(workspace.order), merged[1], rows,
+                  pick(op.getHeadQuery(), op.getTailQuery()), columns, op.getOut(),
+                  static_cast<bool>(op.getSinks()));
       return Exprs{};
     });
     return Exprs{};

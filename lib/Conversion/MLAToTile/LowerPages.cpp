@@ -120,7 +120,8 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, LoadPageOp op) {
   int tokens = plan.schedule.tokens;
   Run run{b(op.getStart()), b(op.getTile()), b(op.getLength()), tokens};
   if (std::optional<CachePart> part = findPart(plan.cache, op.getPart()))
-    return {b.fetch(addressOf(b, plan, run, *part), {tokens, part->columns}, part->element)};
+    return {b.fetch(addressOf(b, plan, run, *part), {tokens, part->columns}, part->element,
+                    plan.schedule.stages > 0)};
 
   Expr first = run.tile * tokens;
   Address slots{advance(indicesOf(b, plan, run.start), first.toI64() * 4),
@@ -128,7 +129,7 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, LoadPageOp op) {
                 {},
                 run.length - first};
   slots.alignment = 4;
-  return {b.fetch(slots, {tokens, 1}, b.getI32Type())};
+  return {b.fetch(slots, {tokens, 1}, b.getI32Type(), plan.schedule.stages > 0)};
 }
 
 Exprs lower(tile::Builder &b, const DecodePlan &, DequantizeOp op) {

@@ -79,6 +79,12 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, SoftmaxStepOp op) {
   auto weigh = [&](const Exprs &from) {
     Expr weights = exp2(scores - from[0]);
     Expr rounded = weights.to(elementOf(op.getWeights()));
+    // Ties and NaN would take most of the instructions. A NaN still reaches the result by the sum.
+    if (auto narrowing = rounded.getDefiningOp<arith::TruncFOp>();
+        narrowing && elementOf(rounded).isBF16() && !plan.target->roundsToBf16) {
+      narrowing.setRoundingmode(arith::RoundingMode::to_nearest_away);
+      narrowing.setFastmath(arith::FastMathFlags::nnan);
+    }
     // A group's operands leave shared memory no room for a buffer in each branch.
     if (!plan.schedule.groupProducts)
       rounded = rounded.pin(plan.valueProduct().layouts()[0]);
@@ -86,6 +92,8 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, SoftmaxStepOp op) {
   };
   auto addUp = [&](Exprs next) {
     Expr weights = next.pop_back_val();
+    if (plan.schedule.hasLead())
+      weights = weights.reorder(plan.softmaxLayout().registersFirst(plan.schedule.tokens));
     next[2] = next[2] + weights.reduce(Combiner::Add, next[2].shape());
     return next;
   };

@@ -1,5 +1,6 @@
 #include "Distributor.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mla::tile;
@@ -37,15 +38,18 @@ LogicalResult checkReady(func::FuncOp kernel) {
              << argument.getArgNumber() << " to be a global pointer, i32, i64 or f32 with a '"
              << nameAttrName << "'";
   }
-  WalkResult walk = kernel.walk([](Operation *op) -> WalkResult {
-    if (op->getName().getDialectNamespace() == "mla" || isa<FetchOp, PinOp>(op))
+  bool isEarly = launchValue(kernel, "overlap") && !kernel.getOps<AwaitPreviousOp>().empty();
+  WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
+    isEarly &= !isa<AwaitPreviousOp>(op);
+    if (isEarly && isa<ReadOp, LoadOp, StoreOp, AsyncCopyOp, AtomicOp>(op) && !op->hasAttr("early"))
+      return op->emitOpError("stands before tile.await_previous, but is not an early read");
+    if (op->getName().getDialectNamespace() == "mla" || isa<DelayOp, FetchOp, PinOp>(op))
       return op->emitOpError("must be lowered before tiles are distributed");
     if (auto alloc = dyn_cast<AllocOp>(op); alloc && !alloc.getAddress())
       return op->emitOpError("has no address; run tile-allocate-shared first");
     if (auto mma = dyn_cast<MmaOp>(op); mma && mma.getTiling() && mma.getInstruction().waves > 1)
       return op->emitOpError("names a group's instruction; run tile-share-operands first");
-    if (auto copy = dyn_cast<AsyncCopyOp>(op);
-        copy && CopyPlan::of(op, copy.getBuffer().getType(), copy.getAlignment()).bytes == 0)
+    if (auto copy = dyn_cast<AsyncCopyOp>(op); copy && CopyPlan::of(copy).bytes == 0)
       return op->emitOpError("has rows that no copy instruction of the target fits");
     if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<IndexType>))
       return op->emitOpError("gives an index; a kernel counts in i32 or i64");
@@ -75,6 +79,14 @@ Distributor::Distributor(func::FuncOp kernel, BackendFactory factory)
 LogicalResult Distributor::run() {
   if (failed(checkReady(kernel)))
     return failure();
+  FailureOr<Roles> found = Roles::of(kernel);
+  if (failed(found))
+    return failure();
+  roles = std::move(*found);
+  batchesReads = launchValue(kernel, "batch_reads");
+  int leadThreads = roles.leadWaves * target.waveSize;
+  if (leadThreads > 0)
+    setLaunchValue(kernel, "lead_threads", leadThreads);
   int sharedBytes = launchValue(kernel, "shared_bytes");
   LLVM::GlobalOp shared;
   if (sharedBytes > 0) {
@@ -86,7 +98,6 @@ LogicalResult Distributor::run() {
     setLaunchValue(kernel, "dynamic_shared_bytes", isDynamic ? sharedBytes : 0);
   }
 
-  Threads threads = threadsOf(kernel);
   auto function = b.make<LLVM::LLVMFuncOp>(
       kernel.getName(),
       LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), kernel.getArgumentTypes()));
@@ -98,31 +109,57 @@ LogicalResult Distributor::run() {
 
   b.setInsertionPointToStart(function.addEntryBlock(b));
   unflatten(kernel.getArguments(), function.getArguments());
-  backend->beginKernel(function, threads.count());
+  backend->beginKernel(function, allThreads());
   if (launchValue(kernel, "overlap") && kernel.getOps<AwaitPreviousOp>().empty()) {
     backend->awaitPrevious();
     backend->admitNext();
   }
-  kernel.walk(
-      [&](GroupMmaOp op) { multipliesFromRing |= op.getB().getDefiningOp<AllocOp>().getRing(); });
-  thread = backend->threadId();
-  lane = thread & (target.waveSize - 1);
-  wave = backend->uniform(thread) >> threads.laneBits;
+  bool hasGroups = false;
+  kernel.walk([&](GroupMmaOp op) {
+    hasGroups = true;
+    multipliesFromRing |= llvm::any_of(op.getB().getUsers(), llvm::IsaPred<AsyncCopyOp>);
+  });
   if (shared)
     sharedBase = b.value<LLVM::AddressOfOp>(shared);
-  if (failed(visit(kernel.front())))
+  setThread(backend->threadId());
+  if (const MatrixInstruction *instruction = target.findGroupMatrix(ElementType::BF16); hasGroups)
+    group = backend->sameInAllLanes(wave >> log2Of(instruction->waves));
+  if (failed(leadThreads > 0 ? visitRoles() : visit(kernel.front())))
     return failure();
   b.make<LLVM::ReturnOp>(ValueRange{});
   kernel.erase();
   return success();
 }
 
+void Distributor::setThread(Expr threadId) {
+  thread = threadId;
+  lane = thread & (target.waveSize - 1);
+  wave = backend->uniform(thread) >> log2Of(target.waveSize);
+}
+
 LogicalResult Distributor::visit(Block &block) {
+  llvm::SaveAndRestore ownThread(thread), ownLane(lane), ownWave(wave);
+  // Neither a lead nor its crew has registers to carry the addresses of other code through a loop.
+  bool forgets = roles.leadWaves > 0 && !block.getOps<scf::ForOp>().empty();
+  if (forgets)
+    setThread(backend->freshThreadId());
   for (Operation &op : block.without_terminator()) {
     b.setLoc(op.getLoc());
+    if (!runs(&op)) {
+      skip(&op);
+      continue;
+    }
+    awaitProductBefore(&op);
     if (failed(visit(&op)))
       return failure();
+    if (!forgets || !isa<scf::ForOp>(op))
+      continue;
+    setThread(backend->freshThreadId());
+    for (IotaOp iota : block.getOps<IotaOp>())
+      if (iota->isBeforeInBlock(&op) && values.erase(iota))
+        visitIota(iota);
   }
+  awaitProductBefore(block.getTerminator());
   return success();
 }
 
@@ -149,6 +186,7 @@ LogicalResult Distributor::visit(Operation *op) {
         define(each, backend->uniform(word).bitcast(each.getType()));
       }))
       .Case(does([&](ReshapeOp each) { values.insert({each, values[each.getSource()]}); }))
+      .Case(does([&](PermuteOp each) { values.insert({each, values[each.getSource()]}); }))
       .Case(does([&](BroadcastOp each) { visitMove(each.getSource(), each); }))
       .Case(does([&](ConvertLayoutOp each) { visitMove(each.getSource(), each); }))
       .Case(does([&](IotaOp each) { visitIota(each); }))
@@ -175,7 +213,8 @@ LogicalResult Distributor::visit(Operation *op) {
       .Case(does([&](AllocOp) {}))
       .Case(does([&](LocalLoadOp each) { visitLocalLoad(each); }))
       .Case(does([&](LocalStoreOp each) { visitLocalStore(each); }))
-      .Case(does([&](BarrierOp each) { backend->barrier(each.getGlobal()); }))
+      .Case(does([&](BarrierOp each) { visitBarrier(each); }))
+      .Case(does([&](GiveWayOp each) { visitGiveWay(each); }))
       .Case(does([&](AtomicOp each) { visitAtomic(each); }))
       .Case(does([&](FenceOp each) { fence(each.getKind()); }))
       .Case(does([&](PauseOp) { backend->pause(); }))
@@ -304,7 +343,11 @@ Expr Distributor::isFirstHolder(const Layout &layout) {
   int copies = 0;
   for (auto [bit, basis] : llvm::enumerate(join(layout.lane, layout.wave)))
     copies |= basis == 0 ? 1 << bit : 0;
-  return copies ? equal(thread & copies, 0) : Expr();
+  if (copies == 0)
+    return {};
+  // A test of the wave alone can stay in a chip's scalar unit.
+  return copies % target.waveSize ? equal(thread & copies, 0)
+                                  : equal(wave & copies / target.waveSize, 0);
 }
 
 Element Distributor::elementAt(Value coarse, Shape fine, int offset) {

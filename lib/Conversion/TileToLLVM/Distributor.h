@@ -5,6 +5,7 @@
 #define MLA_CONVERSION_TILETOLLVM_DISTRIBUTOR_H
 
 #include "mla/Conversion/Backend.h"
+#include "mla/Dialect/Tile/Roles.h"
 
 #include <map>
 
@@ -39,6 +40,7 @@ private:
   mlir::LogicalResult visitLeader(tile::LeaderOp op);
   void visitAtomic(tile::AtomicOp op);
   void fence(tile::FenceKind kind);
+  void setThread(Expr threadId);
   Expr scalar(mlir::Value value) { return b(values[value].front().value); }
   void define(mlir::Value value, Expr scalar) { values[value] = {{scalar, 0}}; }
   /// The registers of tiles and scalars, as control flow carries them, and back.
@@ -59,6 +61,9 @@ private:
   void visitIota(tile::IotaOp op);
   void visitMove(mlir::Value source, mlir::Value result);
   void visitReduce(tile::ReduceOp op);
+  /// Each block's terms of a largest magnitude, from whole words of 16-bit floats. Empty if the op
+  /// is none such.
+  llvm::SmallVector<Exprs> packedMagnitudes(tile::ReduceOp op);
   void visitScan(tile::ScanOp op);
   void visitAnyAbove(tile::AnyAboveOp op);
   void visitMma(tile::MmaOp op);
@@ -72,6 +77,7 @@ private:
   Expr zeros();
   Expr sharedAddress(mlir::Value buffer, mlir::Value slot);
   Elements loadRun(Expr pointer, int count, mlir::Type element, int alignment, Source source);
+  Elements elementsOf(Expr loaded, int count, mlir::Type element);
   void storeRun(Expr pointer, llvm::ArrayRef<Element> run, mlir::Type element, int alignment,
                 bool isShared);
   void visitRead(tile::ReadOp op);
@@ -81,15 +87,33 @@ private:
   void visitCopy(tile::AsyncCopyOp op);
   void visitLocalLoad(tile::LocalLoadOp op);
   void visitLocalStore(tile::LocalStoreOp op);
+
+  // Groups.cpp: groups of waves, and the lead.
   void visitGroupMma(tile::GroupMmaOp op);
+  /// Waits for the product that runs, unless `op` can run beside it.
+  void awaitProductBefore(mlir::Operation *op);
+  mlir::LogicalResult visitRoles();
+  /// Follows the code of a store, which starts after `before`, if a group multiplies from its
+  /// buffer.
+  void publish(tile::LocalStoreOp op, mlir::Operation *before);
+  bool runs(mlir::Operation *op) const;
+  void visitBarrier(tile::BarrierOp op);
+  void visitGiveWay(tile::GiveWayOp op);
+  int allThreads() const;
+  /// Gives the results of an op that this role does not run any values.
+  void skip(mlir::Operation *op);
 
   mlir::func::FuncOp kernel;
   const TargetInfo &target;
   tile::Builder b;
   std::unique_ptr<Backend> backend;
   llvm::DenseMap<mlir::Value, Elements> values;
-  Expr thread, lane, wave, sharedBase;
+  Expr thread, lane, wave, group, sharedBase;
   bool multipliesFromRing = false;
+  tile::GroupMmaOp running;
+  tile::Roles roles;
+  bool isLead = false;
+  bool batchesReads = false;
 };
 
 inline bool isPacked(mlir::Type element) {

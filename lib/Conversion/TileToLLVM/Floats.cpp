@@ -26,6 +26,18 @@ struct NarrowFormat {
   int sign() const { return 1 << (bits - 1); }
 };
 
+/// Moves what only `op` uses right before it. Each narrow result is then finished before the next
+/// is begun, and a large tile never exists in f32 as a whole.
+void gatherOperands(Operation *op) {
+  for (Value operand : op->getOperands())
+    if (Operation *source = operand.getDefiningOp();
+        source && source->hasOneUse() && source->getBlock() == op->getBlock() && isPure(source) &&
+        source->getNumRegions() == 0) {
+      source->moveBefore(op);
+      gatherOperands(source);
+    }
+}
+
 class Converter {
 public:
   Converter(tile::Builder &b, Backend &backend) : b(b), backend(backend) {}
@@ -64,6 +76,7 @@ public:
         Expr pair = vectorOf({value, values[at + (left > 1)]});
         Expr word =
             reinterpret(b.value<arith::TruncFOp>(VectorType::get(2, to), pair), b.getI32Type());
+        gatherOperands(word.getDefiningOp());
         for (int i = 0; i < std::min<int>(left, 2); ++i)
           result.push_back({word, i});
       } else if (Expr word =

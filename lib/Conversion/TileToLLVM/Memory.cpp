@@ -54,8 +54,10 @@ public:
              }).value) {}
 
   /// How many elements one instruction moves.
-  int vector() const {
-    int limit = std::min({std::min(alignment, vectorBytes) * 8 / bits, run, width & -width});
+  int vector(bool ignoresAlignment = false) const {
+    int limit =
+        std::min({std::min(ignoresAlignment ? vectorBytes : alignment, vectorBytes) * 8 / bits, run,
+                  width & -width});
     return layout.run(powers(1, shape.cols),
                       mask ? std::min(limit, shape.cols / shapeOf(mask).cols) : limit);
   }
@@ -133,6 +135,10 @@ Elements Distributor::loadRun(Expr pointer, int count, Type element, int alignme
                                                  : b.value<LLVM::LoadOp>(type, pointer, alignment);
   if (source == Source::Shared)
     backend->annotateShared(loaded.getDefiningOp());
+  return elementsOf(loaded, count, element);
+}
+
+Elements Distributor::elementsOf(Expr loaded, int count, Type element) {
   Exprs words = scalarsOf(loaded);
   int each = isPacked(element) ? 32 / bitsOf(element) : 1;
   if (each > 1)
@@ -182,18 +188,29 @@ static LogicalResult checkWholeBytes(Operation *op, int bits) {
 LogicalResult Distributor::visitLoad(LoadOp op) {
   Layout layout = layoutOf(op);
   GlobalAddresses addresses(*this, op, op.getType(), layout);
-  int count = addresses.vector(), bits = count * bitsOf(op.getType());
+  int count = addresses.vector(target.loadsUnaligned), bits = count * bitsOf(op.getType());
   if (failed(checkWholeBytes(op, bits)))
     return failure();
   Bases repeats = without(layout.reg, powers(1, count));
-  Elements elements(layout.registers());
-  for (int i = 0; i < 1 << repeats.size(); ++i) {
-    int offset = combine(repeats, i);
+  Type element = elementOf(op.getType());
+  auto readRun = [&](int offset) {
+    // LLVM widens what a narrower one gives only where that is used, and waits for it there.
+    if (GlobalAddresses::Place place = addresses.at(offset);
+        op.getNear() && bitsOf(op.getOffsets()) == 32 && bits >= 32)
+      if (Expr loaded = backend->loadMasked(scalar(op.getBase()), place.offset, place.immediate,
+                                            place.isPresent, runType(b, count, element)))
+        return elementsOf(loaded, count, element);
     GlobalAddresses::Place place = addresses.forReading(offset);
     if (isForLater(op) && without(layout.lane, {0}).empty())
       place.pointer = advance(place.pointer, backend->laneZero());
-    Elements run = loadRun(advance(place.pointer, place.immediate), count, elementOf(op.getType()),
-                           bits / 8, isForLater(op) ? Source::GlobalForLater : Source::Global);
+    return loadRun(advance(place.pointer, place.immediate), count, element,
+                   std::min<int>(bits / 8, op.getAlignment()),
+                   isForLater(op) ? Source::GlobalForLater : Source::Global);
+  };
+  Elements elements(layout.registers());
+  for (int i = 0; i < 1 << repeats.size(); ++i) {
+    int offset = combine(repeats, i);
+    Elements run = readRun(offset);
     for (int j = 0; j < count; ++j)
       elements[layout.registerOf(offset + j)] = run[j];
   }
@@ -238,7 +255,7 @@ Expr Distributor::sharedAddress(Value buffer, Value slot) {
 void Distributor::visitCopy(AsyncCopyOp op) {
   SharedType type = op.getBuffer().getType();
   SharedLayout shared = op.getBuffer().getDefiningOp<AllocOp>().getSharedLayout();
-  CopyPlan plan = CopyPlan::of(op, type, op.getAlignment());
+  CopyPlan plan = CopyPlan::of(op);
   int bits = bitsOf(type);
   auto belongsAt = [&](int place) { return shared.offsetAt(shared.unswizzled(place)); };
   auto bytesTo = [&](int place) { return shared.unswizzled(place) * bits / 8; };
@@ -301,6 +318,8 @@ void Distributor::visitLocalLoad(LocalLoadOp op) {
                          elements[layout.registerOf(offset ^ combine(access.moved, i))] = run[i];
                      });
   values[op] = elements;
+  if (constexpr size_t manyReadBits = 2; batchesReads && access.repeats.size() >= manyReadBits)
+    backend->endBatch(/*awaitsReads=*/true);
 }
 
 void Distributor::visitLocalStore(LocalStoreOp op) {
@@ -309,7 +328,11 @@ void Distributor::visitLocalStore(LocalStoreOp op) {
   SharedLayout shared = op.getBuffer().getDefiningOp<AllocOp>().getSharedLayout();
   SharedAccess access = SharedAccess::plain(layout, shared, bitsOf(tile));
   auto addressOf = [&](int offset) { return shared.address(offset) * bitsOf(tile) / 8; };
-  b.when(isFirstHolder(layout), [&] {
+  Operation *before = b.getBlock()->empty() ? nullptr : &b.getBlock()->back();
+  Layout writers = layout;
+  if (op.getAgreed() && backend->storesFromAllLanes())
+    writers.lane = powers(1, target.waveSize);
+  b.when(isFirstHolder(writers), [&] {
     Expr base = sharedAddress(op.getBuffer(), op.getSlot());
     forEachInstruction(
         access, base, threadOffset(access.lane, access.wave, addressOf), addressOf,
@@ -320,50 +343,7 @@ void Distributor::visitLocalStore(LocalStoreOp op) {
           storeRun(pointer, run, elementOf(tile), access.runBytes, /*isShared=*/true);
         });
   });
-  if (llvm::any_of(op.getBuffer().getUsers(), llvm::IsaPred<GroupMmaOp>))
-    backend->publishOperands();
-}
-
-void Distributor::visitGroupMma(GroupMmaOp op) {
-  constexpr int widestInstruction = 256;
-  const MatrixInstruction &instruction = op.getInstruction();
-  const MatrixAtom &atom = instruction.atom;
-  MatmulShape shape = op.getMatmulShape();
-  std::array<Layout, 3> layouts = op.getLayouts();
-  int bits = bitsOf(op.getB()), groupBits = log2Of(instruction.waves);
-  int columns = shape.size[DimN] >> (threadsOf(op).waveBits - groupBits);
-  auto bytesTo = [&](Value buffer, int offset) {
-    return SharedLayout::panels(shapeOf(buffer), bits).unswizzled(offset) * bits / 8;
-  };
-
-  bool isAShared = !isTile(op.getA().getType());
-  Expr group = backend->sameInAllLanes(wave >> groupBits);
-  Expr ownColumns =
-      advance(sharedAddress(op.getB(), op.getSlot()),
-              group * bytesTo(op.getB(), shape.offsetInB(0, columns % shape.size[DimN])));
-  Exprs c = b.all(flatten(ValueRange(op.getC()))), results;
-  for (int n = 0; n < columns; n += widestInstruction) {
-    GroupProduct product{{},
-                         isAShared ? sharedAddress(op.getA(), nullptr) : Expr(),
-                         ownColumns,
-                         shape.transposedB,
-                         shapeOf(op.getB()).rows *
-                             SharedLayout::panelColumns(shapeOf(op.getB()), bits) * bits / 8};
-    for (int k = 0; k < shape.size[DimK]; k += atom.size[DimK]) {
-      GroupProduct::Step &step = product.steps.emplace_back();
-      step.bOffset = bytesTo(op.getB(), shape.offsetInB(k, n));
-      if (isAShared)
-        step.aOffset = bytesTo(op.getA(), k);
-      else
-        step.aWords = wordsOf(
-            ArrayRef(values[op.getA()]).slice(layouts[0].registerOf(k), 1 << atom.a.reg.size()),
-            bits);
-    }
-    size_t count = c.size() * std::min(columns, widestInstruction) / columns;
-    results.append(backend->multiplyGroup(instruction, product,
-                                          Exprs(ArrayRef(c).slice(results.size(), count))));
-  }
-  unflatten(op.getResult(), valuesOf(results));
+  publish(op, before);
 }
 
 } // namespace mla

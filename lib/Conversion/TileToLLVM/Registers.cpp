@@ -11,6 +11,15 @@ namespace {
 /// LLVM has no type for these, so they only ever exist as bits in words.
 bool isNarrowFloat(Type type) { return isa<FloatType>(type) && bitsOf(type) < 16; }
 
+/// Whether half a bf16's last digit, added to an f32's bits, rounds as `op` wants.
+bool roundsByAdding(Operation *op) {
+  auto narrowing = dyn_cast<arith::TruncFOp>(op);
+  return narrowing && elementOf(narrowing.getIn()).isF32() &&
+         elementOf(narrowing.getType()).isBF16() &&
+         narrowing.getRoundingmode() == arith::RoundingMode::to_nearest_away &&
+         narrowing.getFastmath() == arith::FastMathFlags::nnan;
+}
+
 /// Combines in pairs, which gives a short chain and a fixed order.
 Expr combineAll(Combiner combiner, Exprs terms) {
   for (size_t count = terms.size(); count > 1; count /= 2)
@@ -101,6 +110,11 @@ LogicalResult Distributor::visitElementwise(Operation *op) {
     Value source = op->getOperand(0);
     bool isScaled = op->getNumOperands() > 1;
     FailureOr<Elements> converted = failure();
+    if (roundsByAdding(op)) {
+      for (Element each : values.lookup(source))
+        values[result].push_back({b(each.value).bitcast(b.getI32Type()) + 0x8000, 1});
+      return success();
+    }
     if (!isScaled || isa<Float8E8M0FNUType>(elementOf(op->getOperand(1))))
       converted =
           convertFloats(b, *backend, values.lookup(source), elementOf(source), elementOf(result),
@@ -158,12 +172,42 @@ void Distributor::visitMove(Value source, Value result) {
   values[result] = moved;
 }
 
+SmallVector<Exprs> Distributor::packedMagnitudes(ReduceOp op) {
+  auto magnitude = op.getSource().getDefiningOp<math::AbsFOp>();
+  auto widened = magnitude ? magnitude.getOperand().getDefiningOp<arith::ExtFOp>() : nullptr;
+  if (op.getCombiner() != Combiner::Max || !widened || bitsOf(widened.getIn()) != 16)
+    return {};
+  Layout from = layoutOf(op.getSource()), to = layoutOf(op);
+  Type type = elementOf(widened.getIn());
+  SmallVector<Elements> blocks(to.registers());
+  for (auto [i, element] : llvm::enumerate(values[widened.getIn()]))
+    blocks[to.registerOf(shapeOf(widened).coarsen(combine(from.reg, i), shapeOf(op.getType())))]
+        .push_back(element);
+  if (blocks.front().size() < 4)
+    return {};
+  SmallVector<Exprs> terms;
+  for (const Elements &block : blocks) {
+    Exprs words = wordsOf(block, 16);
+    for (size_t count = words.size(); count > 1; count /= 2)
+      for (size_t i = 0; i < count / 2; ++i)
+        if (!(words[i] = backend->largerMagnitudes(words[2 * i], words[2 * i + 1], type)))
+          return {};
+    Elements pair =
+        *convertFloats(b, *backend, {{words[0], 0}, {words[0], 1}}, type, b.getF32Type(), {});
+    terms.push_back(
+        llvm::map_to_vector(pair, [&](Element each) { return b.value<LLVM::FAbsOp>(each.value); }));
+  }
+  return terms;
+}
+
 void Distributor::visitReduce(ReduceOp op) {
   Layout from = layoutOf(op.getSource()), to = layoutOf(op);
   Shape fine = shapeOf(op.getSource()), coarse = shapeOf(op.getType());
   SmallVector<Exprs> blocks(to.registers());
   for (auto [i, element] : llvm::enumerate(values[op.getSource()]))
     blocks[to.registerOf(fine.coarsen(combine(from.reg, i), coarse))].push_back(b(element.value));
+  if (SmallVector<Exprs> fewer = packedMagnitudes(op); !fewer.empty())
+    blocks = fewer;
   int lanes = 0;
   for (auto [bit, basis] : llvm::enumerate(from.lane))
     lanes |= basis != 0 && to.lane[bit] == 0 ? 1 << bit : 0;
@@ -250,6 +294,12 @@ void Distributor::visitMma(MmaOp op) {
       all.push_back(combine(bases, i));
     return all;
   };
+  if (batchesReads) {
+    for (int k : coordinates(DimK))
+      for (int n : coordinates(DimN))
+        operand(1, bElements, atom.b, shape.offsetInB(k, n));
+    backend->endBatch(/*awaitsReads=*/false);
+  }
   // k is outermost, so that neighbouring instructions do not wait for each other.
   for (int k : coordinates(DimK))
     for (int n : coordinates(DimN))

@@ -25,6 +25,7 @@ public:
     kernel->setAttr("nvvm.kernel", b.getUnitAttr());
     kernel->setAttr("nvvm.reqntid", b.getDenseI32ArrayAttr({threads, 1, 1}));
     kernel->setAttr("nvvm.minctasm", b.getI32IntegerAttr(launchValue(kernel, "per_unit", 1)));
+    rowBlocks = std::max<int>(launchValue(kernel, "row_blocks", 1), 1);
     // What is read only once should not push the rest out of L2.
     policy = assembly(Twine("createpolicy.fractional.L2::") +
                           (launchValue(kernel, "reads_once") ? "evict_first" : "evict_normal") +
@@ -37,8 +38,17 @@ public:
   StringRef deviceScope() const override { return "device"; }
 
   Expr threadId() override { return call("nvvm.read.ptx.sreg.tid.x", i32, {}); }
+  Expr freshThreadId() override {
+    return assembly("mov.u32 $0, %tid.x;", "=r", i32, {}, /*isOrdered=*/true);
+  }
+
   Expr workgroupId(int axis) override {
-    return call(axis ? "nvvm.read.ptx.sreg.ctaid.y" : "nvvm.read.ptx.sreg.ctaid.x", i32, {});
+    auto read = [&](StringRef name) { return call("nvvm.read.ptx.sreg." + name, i32, {}); };
+    if (rowBlocks == 1)
+      return read(axis ? "ctaid.y" : "ctaid.x");
+    // Neighbours start on one side of L2, so they should be the ones that read the same tokens.
+    Expr order = read("ctaid.y") * read("nctaid.x") + read("ctaid.x");
+    return axis ? order % rowBlocks : order / rowBlocks;
   }
 
   Expr sameInAllLanes(Expr word) override {
@@ -73,6 +83,11 @@ public:
   Expr exp2(Expr value) override { return approximate("ex2", value); }
   Expr log2(Expr value) override { return approximate("lg2", value); }
   Expr reciprocal(Expr value) override { return approximate("rcp", value); }
+
+  Expr largerMagnitudes(Expr left, Expr right, Type type) override {
+    return assembly(concat("max.xorsign.abs.", type.isF16() ? "f16x2" : "bf16x2", " $0, $1, $2;"),
+                    "=r,r,r", i32, {left, right});
+  }
 
   Elements widen(const Elements &source, Type from, Type to, const Elements &scales) override {
     if (isa<Float4E2M1FNType>(from) && to.isBF16())
@@ -133,15 +148,21 @@ public:
                                ", 1, 1, 1, ");
     text += product.transposedB ? "0;" : "1;";
 
-    Expr a = product.a ? describe(product.a, 0) : Expr();
-    Expr right = describe(product.b, product.transposedB ? 0 : product.panelBytesOfB);
-    Exprs sums = update("wgmma.fence.sync.aligned;", c);
+    Expr a = product.a ? describe(product.a, product.rowBytesOfA, 0) : Expr();
+    Expr right =
+        describe(product.b, product.rowBytesOfB, product.transposedB ? 0 : product.panelBytesOfB);
+    Exprs sums = product.continues ? c : update("wgmma.fence.sync.aligned;", c);
     for (const GroupProduct::Step &step : product.steps) {
       Exprs operands = a ? Exprs{descriptor(a, step.aOffset)} : step.aWords;
       operands.push_back(descriptor(right, step.bOffset));
       sums = update(text, sums, a ? ",l,l" : ",r,r,r,r,l", operands);
     }
-    assembly("wgmma.commit_group.sync.aligned;", "", {}, {});
+    return sums;
+  }
+
+  void commitGroup() override { assembly("wgmma.commit_group.sync.aligned;", "", {}, {}); }
+
+  Exprs awaitGroup(const Exprs &sums) override {
     return update("wgmma.wait_group.sync.aligned 0;", sums);
   }
 
@@ -199,12 +220,24 @@ public:
   }
 
   void barrier(bool) override { b.make<NVVM::Barrier0Op>(); }
+  void meet(int barrier, int threads, bool waits) override {
+    assembly(
+        concat("barrier.", waits ? "sync" : "arrive", ".aligned ", barrier, ", ", threads, ";"), "",
+        {}, {});
+  }
+
+  void setRegisters(int count, bool isMore) override {
+    assembly(concat("setmaxnreg.", isMore ? "inc" : "dec", ".sync.aligned.u32 ", count, ";"), "",
+             {}, {});
+  }
+
   /// Warps take turns by themselves, and a sleep would only add latency.
   void pause() override {}
 
 private:
   Type i32;
   Expr policy;
+  int rowBlocks = 1;
 
   Expr allLanes() { return b.i32(-1); }
 
@@ -236,16 +269,18 @@ private:
   }
 
   // The PTX ISA's "Matrix Descriptor Format". Addresses and strides count 16 bytes.
-  static constexpr int unitShift = 4, eightRowBytes = 1024, swizzle128 = 1 << 30;
+  static constexpr int unitShift = 4;
 
   /// The descriptor of a buffer's start. Its low word has the address, and the distance between
   /// panels along n.
-  Expr describe(Expr pointer, int panelBytes) {
-    constexpr int addressMask = 0x3ffff;
+  Expr describe(Expr pointer, int rowBytes, int panelBytes) {
+    constexpr int addressMask = 0x3ffff, modeShift = 30;
+    // Modes 1 and 2 swizzle rows of 128 and of 64 bytes. The stride is that of eight rows.
+    unsigned high = (rowBytes == 128 ? 1u : 2u) << modeShift | 8 * rowBytes >> unitShift;
     Expr address = b.value<LLVM::PtrToIntOp>(i32, pointer);
     Expr low = ((address & addressMask) >> unitShift) | (panelBytes >> unitShift) << 16;
     return assembly("mov.b64 $0, {$1, $2};", "=l,r,r", b.getI64Type(),
-                    {low, b.i32(swizzle128 | eightRowBytes >> unitShift)}, /*isOrdered=*/true);
+                    {low, b.i32(static_cast<int>(high))}, /*isOrdered=*/true);
   }
 
   Expr descriptor(Expr start, int offset) { return start + (offset >> unitShift); }

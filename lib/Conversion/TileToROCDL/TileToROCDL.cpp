@@ -182,6 +182,11 @@ public:
   /// Narrow offsets go through a buffer descriptor, which gives zeros for those beyond its range.
   bool masksCopies(int offsetBits) const override { return offsetBits == 32; }
 
+  Expr loadMasked(Expr base, Expr offset, int immediate, Expr isPresent, Type type) override {
+    return call("rocdl.raw.ptr.buffer.load", type,
+                {describe(base), masked(offset, isPresent) + immediate, b.i32(0), b.i32(0)});
+  }
+
   void copy(const Copy &copy) override {
     // The instruction's offset is added to both addresses.
     int immediate =
@@ -193,15 +198,9 @@ public:
                                      nullptr);
       return;
     }
-    // The last word of the descriptor asks for 32-bit data, and nothing else.
-    constexpr int format = 0x27000;
-    Expr descriptor = call(
-        "rocdl.make.buffer.rsrc", LLVM::LLVMPointerType::get(b.getContext(), bufferAddressSpace),
-        {copy.base, b.constant(b.getI16Type(), 0), b.i64(INT32_MAX), b.i32(format)});
-    Expr offset = copy.isPresent ? select(copy.isPresent, copy.offset, INT32_MIN) : copy.offset;
     op("rocdl.raw.ptr.buffer.load.lds", {},
-       {descriptor, destination, b.i32(copy.bytes), offset, b.i32(copy.immediate - immediate),
-        b.i32(immediate), b.i32(0)},
+       {describe(copy.base), destination, b.i32(copy.bytes), masked(copy.offset, copy.isPresent),
+        b.i32(copy.immediate - immediate), b.i32(immediate), b.i32(0)},
        b.getNamedAttr("alias_scopes", copyScopes));
   }
 
@@ -219,6 +218,14 @@ public:
     annotateShared(load);
     return scalarsOf(reinterpret(b(load->getResult(0)), words));
   }
+
+  void endBatch(bool awaitsReads) override {
+    b.make<ROCDL::SchedBarrier>(0);
+    if (awaitsReads)
+      waitCounters(maxVmcnt, 0);
+  }
+
+  bool storesFromAllLanes() const override { return true; }
 
   void annotateShared(Operation *access) override {
     cast<LLVM::AliasAnalysisOpInterface>(access).setNoAliasScopes(copyScopes);
@@ -245,6 +252,18 @@ private:
   /// vmcnt is in bits 0 to 3 and 14 to 15, expcnt in 4 to 6, and lgkmcnt in 8 to 11.
   void waitCounters(int vmcnt, int lgkmcnt) {
     b.make<ROCDL::SWaitcntOp>((vmcnt & 15) | (vmcnt >> 4) << 14 | 7 << 4 | lgkmcnt << 8);
+  }
+
+  Expr describe(Expr base) {
+    // The last word of the descriptor asks for 32-bit data, and nothing else.
+    constexpr int format = 0x27000;
+    return call("rocdl.make.buffer.rsrc",
+                LLVM::LLVMPointerType::get(b.getContext(), bufferAddressSpace),
+                {base, b.constant(b.getI16Type(), 0), b.i64(INT32_MAX), b.i32(format)});
+  }
+
+  static Expr masked(Expr offset, Expr isPresent) {
+    return isPresent ? select(isPresent, offset, INT32_MIN) : offset;
   }
 
   Expr one() {

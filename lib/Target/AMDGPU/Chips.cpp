@@ -26,7 +26,9 @@ TargetInfo describeCdna() {
   target.registersPerLane = 512;
   target.issueCycles = 4; // A SIMD has 16 lanes.
   target.bytesInFlight = 100 << 10;
+  target.latencyCycles = 4800; // Never measured, so this allows for twice an H100's.
   target.queuesLoads = true;
+  target.loadsUnaligned = true; // HSA asks for it, and LLVM relies on that.
   target.widenedFp8 = ElementType::BF16;
   target.fp4PairDistance = 1;
   target.matrix = {{"mfma.f32.16x16x16bf16.1k", ElementType::BF16, mfma(16)},
@@ -64,7 +66,7 @@ TargetInfo describeGfx950() {
   target.productsPerCycle = 2048;
   target.sharedPerCycle = 256;
   target.copyBytes = {16, 4};
-  target.swapsLanes = target.widensWithScale = true;
+  target.swapsLanes = target.widensWithScale = target.roundsToBf16 = true;
   target.nativeFp8 = ElementType::FP8;
   MatrixAtom onFp4 = mfma(128);
   onFp4.b = {"k0 k1 k2 k3 k4", "n0 n1 n2 n3 k5 k6"};

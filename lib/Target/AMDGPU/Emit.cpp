@@ -116,7 +116,8 @@ private:
     return generate(*CloneModule(module), CodeGenFileType::ObjectFile);
   }
 
-  void linkLibraries(Module &module) override {
+  /// Links the device library, if the kernel calls it.
+  void complete(Module &module) override {
     module.setModuleFlag(Module::Error, "amdhsa_code_object_version", codeObjectVersion);
     if (none_of(module, [](Function &each) { return each.getName().starts_with("__ocml_"); }))
       return;

@@ -16,12 +16,13 @@ TargetInfo describeSm90a() {
   target.registersPerLane = 255;
   target.bytesInFlight = 72 << 10;
   target.bytesPerCycle = 13;      // 3.2 TB/s at 1.85 GHz.
+  target.latencyCycles = 2400;    // Fitted.
   target.productsPerCycle = 1280; // What mma.sync reaches.
   target.groupSpeedup = 1.6;      // wgmma reaches the peak of 2,048.
   target.sharedPerCycle = 128;
   target.issueCycles = 1.5;
   target.copyBytes = {16, 8, 4};
-  target.dependentLaunch = true;
+  target.dependentLaunch = target.roundsToBf16 = true;
   target.nativeFp8 = ElementType::FP8;
   target.widenedFp8 = ElementType::F16;
   target.fp4PairDistance = 4;

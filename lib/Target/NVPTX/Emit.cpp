@@ -3,6 +3,9 @@
 #include "mla/Target/Emit.h"
 #include "mla/Bundle/Error.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/Object/ELF.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
@@ -83,6 +86,16 @@ public:
   }
 
 private:
+  /// Inline instructions that whole waves must issue together may not be copied into branches.
+  void complete(Module &module) override {
+    for (Function &function : module)
+      for (Instruction &instruction : instructions(function))
+        if (auto *call = dyn_cast<CallInst>(&instruction);
+            call && call->isInlineAsm() &&
+            cast<InlineAsm>(call->getCalledOperand())->getAsmString().contains(".aligned"))
+          call->setConvergent();
+  }
+
   void assemble(const std::string &ptxas, StringRef ptx, Kernel &kernel) {
     WorkFolder folder;
     std::string input = folder.write("kernel.ptx", ptx), output = folder.path("kernel.cubin");

@@ -180,6 +180,8 @@ TEST(Environment, SpecsAreRecordedWithoutAGpu) {
 }
 
 TEST(Grid, SharesEndWhereEqualSequencesDo) {
+  EXPECT_EQ(evenGrid(132, 1), 128);
+  EXPECT_EQ(evenGrid(304, 1), 304);
   EXPECT_EQ(evenGrid(132, 4), 132);
   EXPECT_EQ(evenGrid(132, 32), 128);
   EXPECT_EQ(evenGrid(132, 256), 128);

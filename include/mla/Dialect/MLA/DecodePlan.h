@@ -51,6 +51,7 @@ struct DecodePlan {
     const MatrixInstruction *instruction;
     MatmulShape shape;
     Tiling tiling;
+    bool isLead = false;
 
     std::array<Layout, 3> layouts() const { return tiling.layouts(instruction->atom, shape); }
     tile::Expr multiply(tile::Expr a, tile::Expr b, tile::Expr c, mlir::Value scales = {}) const;
@@ -61,6 +62,8 @@ struct DecodePlan {
   Product valueProduct() const;
   /// Where the softmax works on the scores.
   Layout softmaxLayout() const;
+  /// The sums of the weights. Threads may keep theirs apart, and add them once, at the end.
+  Shape sumShape() const;
 };
 
 /// Runs `lower` on each of the kernel's ops of the given kinds, with a builder that stands before

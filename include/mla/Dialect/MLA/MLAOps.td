@@ -236,7 +236,7 @@ def MLA_StoreResultOp : MLA_Op<"store_result"> {
 def MLA_AnnounceOp : MLA_Op<"announce"> {
   let summary = "Tells the workgroups that share a sequence with this one that it is running";
   let description = [{
-    Its results are for `mla.merge` alone.
+    Its results are for `mla.merge` alone. Only the first thread has them, and they fit in 32 bits.
 
     ```mlir
     %head_ticket, %tail_ticket = mla.announce %head_owner, %head_parts, %tail_parts

@@ -21,11 +21,16 @@ struct Schedule {
   int rows = 16;
   int tokens = 32;
   int slots = 3;
+  int stages = 0;
   int rowWaves = 1;
   int channelWaves = 1;
   int splitSoftmax = 0;
+  int splitValues = 0;
+  int widenOnce = 0;
+  int batchReads = 0;
   int shareQuery = 0;
   int groupProducts = 0;
+  int leadRegisters = 0;
   int fp8Scores = 0;
   int fp8Values = 0;
   int narrowParts = 0;
@@ -35,7 +40,10 @@ struct Schedule {
   /// The waves that share one group of rows: they split QK by tokens and channels, PV by columns.
   int columnWaves() const { return waves / rowWaves; }
   int tokenWaves() const { return columnWaves() / channelWaves; }
-  bool sharesQuery() const { return shareQuery || groupProducts; }
+  /// The waves that split PV's columns.
+  int valueWaves() const { return splitValues ? waves : columnWaves(); }
+  bool hasLead() const { return leadRegisters > 0; }
+  bool sharesQuery() const { return shareQuery || (groupProducts && !hasLead()); }
   /// Whether the deal is guessed while the previous kernel still runs.
   bool guessesDeal() const { return overlap > 1; }
   bool operator==(const Schedule &) const = default;

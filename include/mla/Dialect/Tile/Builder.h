@@ -32,6 +32,9 @@ public:
   Expr broadcast(Shape fine) const;
   Expr reduce(Combiner combiner, Shape coarse) const;
   Expr reshape(Shape other) const;
+  /// Puts the offsets' low bits in that `order`, or back from it.
+  Expr reorder(const Bases &order) const;
+  Expr restore(const Bases &order) const;
   Expr pin(const Layout &layout) const;
   /// Combines the whole tile into a scalar.
   Expr total(Combiner combiner) const;
@@ -88,6 +91,8 @@ double largestOf(mlir::Type type);
 /// f32 rounded to `element`. In a type that has no infinity, values beyond the range become its
 /// ends.
 Expr saturate(Expr value, mlir::Type element);
+/// The slot before `slot`, in a ring of `slots`.
+Expr slotBefore(Expr slot, int slots);
 /// A pointer moved by a number of bytes; i32 counts as unsigned.
 Expr advance(Expr pointer, Expr bytes);
 Expr advance(Expr pointer, int bytes);
@@ -137,7 +142,7 @@ public:
   Expr load(const Address &address, Shape shape, mlir::Type element, bool isConstant);
   void store(const Address &address, Expr tile);
   /// A tile.fetch and a read of it.
-  Expr fetch(const Address &address, Shape shape, mlir::Type element);
+  Expr fetch(const Address &address, Shape shape, mlir::Type element, bool isStaged = false);
 
   void when(Expr condition, llvm::function_ref<void()> body);
   Exprs branch(Expr condition, llvm::function_ref<Exprs()> yes, llvm::function_ref<Exprs()> no);
@@ -147,8 +152,13 @@ public:
   Exprs loopWhile(const Exprs &carried, llvm::function_ref<Expr(Exprs)> condition,
                   llvm::function_ref<Exprs(Exprs)> body);
   Exprs leader(llvm::function_ref<Exprs()> body);
+  /// Puts tiles, or i32 scalars, into buffers of their own. The first thread that holds an element
+  /// writes it.
+  Exprs park(const Exprs &values);
+  /// What was parked, for all threads. A tile of one i32 comes back as a scalar.
+  Exprs collect(const Exprs &buffers);
   /// Hands i32 scalars that only the leader has to all threads.
-  Exprs share(const Exprs &scalars);
+  Exprs share(const Exprs &scalars) { return collect(park(scalars)); }
 
   mlir::func::FuncOp kernel;
   /// Whether `lookUp` makes `early` reads.

@@ -44,6 +44,9 @@ inline constexpr llvm::StringLiteral slotsAttrName = "tile.slots";
 /// On a loop with fetches: it runs at least once, so its rings can span the enclosing loop.
 inline constexpr llvm::StringLiteral nonEmptyAttrName = "tile.non_empty";
 
+/// Of a lead's registers, those that cannot hold operands throughout a loop.
+inline constexpr int leadWorkingRegisters = 56;
+
 /// The shape of a tile or of a buffer's slot; 1 x 1 for a scalar.
 Shape shapeOf(mlir::Type type);
 inline Shape shapeOf(mlir::Value value) { return shapeOf(value.getType()); }
@@ -73,13 +76,14 @@ int64_t launchValue(mlir::Operation *kernel, llvm::StringRef name, int64_t fallb
 struct CopyPlan {
   /// The places that each thread fills, before the swizzle.
   Layout layout;
-  /// What a lane copies with one instruction. 0 if the rows are not aligned for any such
-  /// instruction, and so pass through registers.
+  /// What a lane copies with one instruction. 0 if the rows pass through registers, because they
+  /// are staged or not aligned for any such instruction.
   int bytes = 0;
   /// How many instructions every wave issues.
   int instructions = 0;
 
-  static CopyPlan of(mlir::Operation *op, SharedType buffer, int alignment);
+  static CopyPlan of(FetchOp op);
+  static CopyPlan of(AsyncCopyOp op);
 };
 
 } // namespace mla::tile

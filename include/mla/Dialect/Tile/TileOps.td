@@ -100,6 +100,24 @@ def Tile_ReshapeOp : Tile_UnaryOp<"reshape"> {
   }];
 }
 
+def Tile_PermuteOp : Tile_UnaryOp<"permute"> {
+  let summary = "The same elements in other places, by a permutation of the bits of their offsets";
+  let description = [{
+    Bit `i` of an element's row-major offset comes to stand for `to[i]`; higher bits stay. Every
+    element stays in its register, so it takes no instruction.
+
+    ```mlir
+    %swapped = tile.permute %t to [1, 8, 16, 2, 4] : tensor<16x512xf32> -> tensor<16x512xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Any:$source, DenseI32ArrayAttr:$to);
+  let assemblyFormat = "$source `to` $to attr-dict `:` type($source) `->` type($result)";
+  let extraClassDeclaration = [{
+    /// The result's layout for a source in `layout`.
+    Layout apply(Layout layout);
+  }];
+}
+
 def Tile_ConvertLayoutOp : Tile_UnaryOp<"convert_layout"> {
   let summary = "The same tile in another layout";
   let description = [{
@@ -139,6 +157,22 @@ def Tile_ScanOp : Tile_Op<"scan", [Pure, AllTypesMatch<["source", "result"]>]> {
   let hasVerifier = 1;
 }
 
+def Tile_DelayOp : Tile_Op<"delay", [NoMemoryEffect, AllTypesMatch<["source", "result"]>]> {
+  let summary = "A tile as it was some iterations ago";
+  let description = [{
+    It stands directly in an `scf.for` that counts by 1. In the first iterations, which have no such
+    predecessor, its elements are undefined.
+
+    ```mlir
+    %previous = tile.delay %p by 1 : tensor<64x64xbf16>
+    ```
+  }];
+  let arguments = (ins Tile_Any:$source, ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<7>]>:$by);
+  let results = (outs Tile_Any:$result);
+  let assemblyFormat = "$source `by` $by attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
 def Tile_AnyAboveOp : Tile_Op<"any_above", [Pure]> {
   let summary = "Whether an element that this wave holds exceeds its block's limit";
   let description = [{
@@ -161,7 +195,7 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["c", "result"]>]> {
     `a` is m × k, and `b` is k × n, or n × k if `transposed`. `c` is m × (n · s): k is cut into
     s equal shares, and column `j · s + i` sums over share `i` alone. Without a `tiling`,
     `tile-assign-layouts` chooses one. With `scales`, `b` is fp4, and each 32 of its values along k
-    have an E8M0 scale.
+    have an E8M0 scale. `lead` is as for `tile.group_mma`, and needs a group's instruction.
 
     ```mlir
     %d = tile.mma %a, %b, %c {transposed}
@@ -169,7 +203,7 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["c", "result"]>]> {
     ```
   }];
   let arguments = (ins Tile_Any:$a, Tile_Any:$b, Tile_F32:$c, Optional<Tile_Any>:$scales,
-                       UnitAttr:$transposed, OptionalAttr<Tile_TilingAttr>:$tiling);
+                       UnitAttr:$transposed, OptionalAttr<Tile_TilingAttr>:$tiling, UnitAttr:$lead);
   let results = (outs Tile_F32:$result);
   let assemblyFormat = [{
     $a `,` $b `,` $c (`scales` $scales^ `:` type($scales))? attr-dict
@@ -184,12 +218,18 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["c", "result"]>]> {
   }];
 }
 
-def Tile_GroupMmaOp : Tile_Op<"group_mma", [AllTypesMatch<["c", "result"]>,
+def Tile_GroupMmaOp : Tile_Op<"group_mma", [AllTypesMatch<["c", "result"]>, AttrSizedOperandSegments,
                                             DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "c + a × b by groups of waves, whose matrix units read shared memory themselves";
   let description = [{
-    `b` is a `slot` of a buffer, and `a` is a tile or a buffer's only slot. The waves of a group
+    `b` is a `slot` of a buffer, and `a` is a tile or a slot too. The waves of a group
     split m, and the groups split n. The buffers have been read when the result is there.
+    `delay` is as for `tile.local_load`.
+
+    A `lead` product is left whole to one more group of waves, the lead, which runs beside the
+    kernel's own waves, the crew. The lead also computes all that follows from that product, up to a
+    `tile.local_store`. Each group keeps only the tiles that it needs. The kernel's `tile.launch`
+    gives the `lead_registers` of a lane, and the crew has the rest.
 
     ```mlir
     %d = tile.group_mma %p, %ring[%slot], %c
@@ -197,10 +237,12 @@ def Tile_GroupMmaOp : Tile_Op<"group_mma", [AllTypesMatch<["c", "result"]>,
     ```
   }];
   let arguments = (ins AnyTypeOf<[Tile_Any, Tile_SharedType]>:$a, Tile_SharedType:$b, Tile_F32:$c,
-                       Optional<I32>:$slot, UnitAttr:$transposed);
+                       Optional<I32>:$slot_of_a, Optional<I32>:$slot,
+                       UnitAttr:$transposed, UnitAttr:$lead,
+                       DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$delay);
   let results = (outs Tile_F32:$result);
   let assemblyFormat = [{
-    $a `,` $b (`[` $slot^ `]`)? `,` $c attr-dict
+    $a (`[` $slot_of_a^ `]`)? `,` $b (`[` $slot^ `]`)? `,` $c attr-dict
     `:` type($a) `,` qualified(type($b)) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -248,13 +290,14 @@ def Tile_LoadOp : Tile_GlobalOp<"load", [DeclareOpInterfaceMethods<MemoryEffects
     Each of the `offsets`, in unsigned bytes, starts a run of neighbours in a row; its address is a
     multiple of `alignment`. An element is zero, and its address is not touched, if its block's
     `mask` is false, its row is not below `rows`, or its column is not below `width`. `constant`
-    promises that the launch does not write the memory. `early` is as for `tile.read`.
+    promises that the launch does not write the memory. `early` is as for `tile.read`. `near`
+    promises that offsets in i32 are below 2^31.
 
     ```mlir
     %q = tile.load %base[%rowOffsets : tensor<16x1xi64>] rows %count -> tensor<16x512xbf16>
     ```
   }];
-  let arguments = !con(address, (ins UnitAttr:$constant, UnitAttr:$early));
+  let arguments = !con(address, (ins UnitAttr:$constant, UnitAttr:$early, UnitAttr:$near));
   let results = (outs Tile_Any:$result);
   let assemblyFormat = addressFormat # "attr-dict `->` type($result)";
 }
@@ -277,14 +320,15 @@ def Tile_FetchOp : Tile_GlobalOp<"fetch", [NoMemoryEffect]> {
   let description = [{
     It addresses and zeroes elements as `tile.load` does, with one offset and mask for each row.
     Offsets in i32 must be below 2^31.
-    It stands directly in an `scf.for`, which `tile-form-rings` turns into a ring of copies.
+    It stands directly in an `scf.for`, which `tile-form-rings` turns into a ring of copies. If
+    the loop's fetches are `staged`, each waits in registers instead, and is stored when it is due.
 
     ```mlir
     %k = tile.fetch %base[%rowOffsets : tensor<32x1xi32>] rows %count
         -> !tile.shared<tensor<32x512xbf16>>
     ```
   }];
-  let arguments = address;
+  let arguments = !con(address, (ins UnitAttr:$staged));
   let results = (outs Tile_SharedType:$result);
   let assemblyFormat = addressFormat # "attr-dict `->` qualified(type($result))";
 }
@@ -378,11 +422,14 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
 def Tile_LocalLoadOp : Tile_Op<"local_load"> {
   let summary = "Reads a slot of a buffer into registers, in any layout";
   let description = [{
+    With a `delay` it reads what a `tile.fetch` gave so many iterations ago.
+
     ```mlir
     %v = tile.local_load %ring[%slot] : !tile.shared<tensor<32x512xbf16>> -> tensor<32x512xbf16>
     ```
   }];
-  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer, Optional<I32>:$slot);
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer, Optional<I32>:$slot,
+                       DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$delay);
   let results = (outs Tile_Any:$result);
   let assemblyFormat = [{
     $buffer (`[` $slot^ `]`)? attr-dict `:` qualified(type($buffer)) `->` type($result)
@@ -393,14 +440,15 @@ def Tile_LocalLoadOp : Tile_Op<"local_load"> {
 def Tile_LocalStoreOp : Tile_Op<"local_store"> {
   let summary = "Writes a tile to a slot of a buffer";
   let description = [{
-    Of the threads that hold an element, the first one writes it.
+    Of the threads that hold an element, the first one writes it. If all are `agreed` on its value,
+    any of them may.
 
     ```mlir
     tile.local_store %s, %buffer : tensor<16x64xf32> -> !tile.shared<tensor<16x64xf32>>
     ```
   }];
   let arguments = (ins Tile_Any:$value, Arg<Tile_SharedType, "", [MemWrite]>:$buffer,
-                       Optional<I32>:$slot);
+                       Optional<I32>:$slot, UnitAttr:$agreed);
   let assemblyFormat = [{
     $value `,` $buffer (`[` $slot^ `]`)? attr-dict `:` type($value) `->` qualified(type($buffer))
   }];
@@ -423,6 +471,19 @@ def Tile_BarrierOp : Tile_Op<"barrier"> {
   }];
   let arguments = (ins UnitAttr:$global);
   let assemblyFormat = "(`global` $global^)? attr-dict";
+}
+
+def Tile_GiveWayOp : Tile_Op<"give_way"> {
+  let summary = "Holds the crew until the lead has issued the products that stand before it";
+  let description = [{
+    The crew's products then fill the time in which the lead works on its results, and do not delay
+    them. It orders no memory, and does nothing unless its block also has a barrier.
+
+    ```mlir
+    tile.give_way
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_LeaderOp : Tile_Op<"leader", [RecursiveMemoryEffects, NoRegionArguments,

@@ -8,8 +8,11 @@
 namespace mla {
 
 Arithmetic arithmeticOf(const Schedule &s, const KernelSpec &spec);
+bool widensCache(const KernelSpec &spec);
 /// The bytes of one token in the rings.
 int slotBytesPerToken(const KernelSpec &spec);
+/// The slots that a ring keeps for tiles that are still to be added up.
+int heldSlots(const Schedule &s, const KernelSpec &spec);
 int slotsThatFit(const Schedule &s, const KernelSpec &spec);
 /// What is left of a lane's registers; negative if the schedule would spill.
 int spareRegisters(const Schedule &s, const KernelSpec &spec);

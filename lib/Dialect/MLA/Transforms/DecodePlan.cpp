@@ -26,11 +26,13 @@ Bases assignDepth(const MatrixAtom &atom, const Bases &onLanes, Bases rest) {
   return coordinates;
 }
 
-DecodePlan::Product groupProduct(const DecodePlan &plan, ElementType type, MatmulShape shape) {
+DecodePlan::Product groupProduct(const DecodePlan &plan, ElementType type, MatmulShape shape,
+                                 bool isLead = false) {
   const MatrixInstruction *instruction = plan.target->findGroupMatrix(type);
   return {instruction, shape,
           Tiling::ofGroups(instruction->atom, shape, log2Of(instruction->waves),
-                           log2Of(plan.schedule.waves))};
+                           log2Of(plan.schedule.waves), isLead),
+          isLead};
 }
 
 template <typename T>
@@ -103,14 +105,16 @@ FailureOr<DecodePlan> DecodePlan::of(func::FuncOp kernel) {
 
 Expr DecodePlan::Product::multiply(Expr a, Expr b, Expr c, Value scales) const {
   return a.builder().value<MmaOp>(c.getType(), a, b, c, scales, shape.transposedB,
-                                  TilingAttr::get(a.getContext(), instruction->name, tiling));
+                                  TilingAttr::get(a.getContext(), instruction->name, tiling),
+                                  isLead);
 }
 
 DecodePlan::Product DecodePlan::scoreProduct(bool isRotary) const {
   CachePart part = *findPart(cache, isRotary ? "rotary" : "latent");
   if (schedule.groupProducts)
     return groupProduct(*this, isRotary ? arithmetic.rotary : arithmetic.latent,
-                        {{schedule.rows, schedule.tokens, part.columns}, 1, true});
+                        {{schedule.rows, schedule.tokens, part.columns}, 1, true},
+                        schedule.hasLead());
   int shares = schedule.channelWaves;
   // Scales that cannot be applied exactly to the keys are applied to each block's sum.
   if (auto scales = findPart(cache, "latent_scales");
@@ -126,8 +130,11 @@ DecodePlan::Product DecodePlan::scoreProduct(bool isRotary) const {
   int laneGroups = 1 << atom.a.laneBits(DimK).size();
   int run = std::min(vectorBits / bitsOf(part.element), depth / laneGroups);
   Bases channels = powers(1, depth);
-  if (int pair = target->fp4PairDistance; bitsOf(part.element) == 4 && pair < run)
-    channels = join({pair}, without(channels, {pair}));
+  if (int pair = target->fp4PairDistance; bitsOf(part.element) == 4 && pair < run) {
+    // Keys that are handed on as values should leave in the registers in which they multiply.
+    Bases first = powers(pair, schedule.widenOnce ? run : 2 * pair);
+    channels = join(first, without(channels, first));
+  }
 
   Tiling tiling;
   tiling.atom = {powers(1, atom.size[DimM]), powers(1, atom.size[DimN]),
@@ -145,7 +152,7 @@ DecodePlan::Product DecodePlan::valueProduct() const {
   CachePart part = *findPart(cache, "latent");
   if (schedule.groupProducts)
     return groupProduct(*this, arithmetic.values, {{schedule.rows, part.columns, schedule.tokens}});
-  int bits = bitsOf(part.element);
+  int bits = bitsOf(schedule.widenOnce ? typeOf(arithmetic.values) : part.element);
   const MatrixInstruction *instruction = target->findMatrix(arithmetic.values, schedule.tokens);
   const MatrixAtom &atom = instruction->atom;
 
@@ -154,7 +161,10 @@ DecodePlan::Product DecodePlan::valueProduct() const {
   for (const TransposingRead &read : target->transposingReads)
     if (read.unitBits >= bits && (bits > 4 || target->transposesFp4))
       run = std::min(run, read.unitBits / bits);
-  run = std::min(run, part.columns / schedule.columnWaves() / atom.size[DimN]);
+  // Keys that were widened together lie side by side.
+  if (schedule.widenOnce && bitsOf(part.element) == 4)
+    run = std::max(run, target->fp4PairDistance);
+  run = std::min(run, part.columns / schedule.valueWaves() / atom.size[DimN]);
 
   // Tokens stay on the lanes where the scores had them, so P needs no shuffle.
   Bases tokensOnLanes;
@@ -164,17 +174,26 @@ DecodePlan::Product DecodePlan::valueProduct() const {
   Tiling tiling;
   tiling.atom = {powers(1, atom.size[DimM]), powers(run, run * atom.size[DimN]),
                  assignDepth(atom, tokensOnLanes, powers(1, schedule.tokens))};
-  splitAmongWaves(tiling, DimN, part.columns, schedule.columnWaves());
-  splitAmongWaves(tiling, DimM, schedule.rows, schedule.rowWaves);
+  splitAmongWaves(tiling, DimN, part.columns, schedule.valueWaves());
+  splitAmongWaves(tiling, DimM, schedule.rows, schedule.waves / schedule.valueWaves());
   return {instruction, {{schedule.rows, part.columns, schedule.tokens}}, tiling};
 }
 
+Shape DecodePlan::sumShape() const {
+  if (schedule.splitSoftmax)
+    return scoreShape();
+  int lanes = 1 << valueProduct().instruction->atom.c.laneBits(DimN).size();
+  return {schedule.rows, schedule.hasLead() ? lanes : 1};
+}
+
 Layout DecodePlan::softmaxLayout() const {
-  if (!schedule.splitSoftmax)
+  if (!schedule.splitSoftmax && !schedule.hasLead())
     return valueProduct().layouts()[0];
   Product scores = scoreProduct(/*isRotary=*/false);
   Layout layout = scores.layouts()[2].project(
       {schedule.rows, schedule.tokens * scores.shape.shares}, scoreShape());
+  if (schedule.hasLead())
+    return layout;
   // Waves that split the channels go on to split the last tokens that they had in registers. Each
   // keeps whole instructions' tokens, so that it can reduce them alone.
   for (int &basis : layout.wave) {

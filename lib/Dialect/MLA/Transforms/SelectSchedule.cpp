@@ -80,6 +80,10 @@ struct SelectSchedule : impl::SelectScheduleBase<SelectSchedule> {
     setLaunchValue(kernel, "per_unit", chosen.perUnit);
     setLaunchValue(kernel, "workgroups", chosen.workgroups);
     setLaunchValue(kernel, "overlap", chosen.overlap);
+    if (chosen.batchReads)
+      setLaunchValue(kernel, "batch_reads", 1);
+    if (chosen.hasLead())
+      setLaunchValue(kernel, "lead_registers", chosen.leadRegisters);
     return success(succeeded(requireTarget(kernel)) &&
                    succeeded(nameArguments(kernel, launches.front())));
   }

@@ -39,9 +39,14 @@ Exprs split(tile::Builder &b, const DecodePlan &plan, DecodeOp op) {
   bool isWhole = op.getBatchInvariant();
   auto deal = b.make<DealOp>(op.getQ(), op.getCache(), op.getBatch(), isWhole);
   Expr first = b(deal.getFirst()), limit = b(deal.getLimit());
-  AnnounceOp announce;
-  if (!isWhole)
-    announce = b.make<AnnounceOp>(deal.getHeadOwner(), deal.getHeadParts(), deal.getTailParts());
+  // What the merge needs. A lead's crew has no registers to carry it through the loops.
+  bool parks = plan.schedule.hasLead();
+  Exprs meeting = b.all({deal.getHeadOwner(), deal.getHeadParts(), deal.getTailParts()});
+  if (!isWhole) {
+    for (Value ticket : b.make<AnnounceOp>(meeting[0], meeting[1], meeting[2]).getResults())
+      meeting.push_back(parks ? b(ticket).to(b.getI32Type()) : b(ticket));
+    meeting = parks ? b.park(meeting) : meeting;
+  }
   auto sequenceAt = [&](Expr index) {
     return b.make<SequenceOp>(op.getQ(), op.getCache(), op.getBatch(), index);
   };
@@ -80,9 +85,11 @@ Exprs split(tile::Builder &b, const DecodePlan &plan, DecodeOp op) {
     };
     if (isWhole)
       return store();
-    ends[2] = b(sequence.getFirstQuery()), ends[3] = b(sequence.getQueries());
-    for (int i : {0, 1})
-      ends[i] = select(equal(index, first), ends[2 + i], ends[i]);
+    if (!parks) {
+      ends[2] = b(sequence.getFirstQuery()), ends[3] = b(sequence.getQueries());
+      for (int i : {0, 1})
+        ends[i] = select(equal(index, first), ends[2 + i], ends[i]);
+    }
     Expr hasStart = equal(begin, 0);
     b.branch(hasStart & equal(end, tiles), store, [&] {
       b.make<PublishOp>(attend.getOut(), attend.getLse(), hasStart, sequence.getQueries(),
@@ -91,17 +98,24 @@ Exprs split(tile::Builder &b, const DecodePlan &plan, DecodeOp op) {
     });
     return ends;
   };
-  ValueRange ends =
-      b.loop(first, limit, b.i32(1), Exprs(isWhole ? 0 : 4, b.i32(0)), attendTo).getResults();
+  Exprs ends =
+      b.all(b.loop(first, limit, b.i32(1), Exprs(isWhole || parks ? 0 : 4, b.i32(0)), attendTo)
+                .getResults());
   if (plan.schedule.guessesDeal())
     b.make<AdmitNextOp>();
 
-  if (!isWhole)
-    b.when(b(deal.getHeadParts()) + b(deal.getTailParts()) > 0, [&] {
-      b.make<MergeOp>(deal.getHeadOwner(), deal.getHeadParts(), announce.getHeadTicket(), ends[0],
-                      ends[1], deal.getTailParts(), announce.getTailTicket(), ends[2], ends[3],
-                      op.getOut(), op.getLse(), op.getSinks());
-    });
+  if (isWhole)
+    return {};
+  meeting = parks ? b.collect(meeting) : meeting;
+  b.when(meeting[1] + meeting[2] > 0, [&] {
+    if (parks)
+      for (Expr index : {first, limit - 1}) {
+        SequenceOp sequence = sequenceAt(index);
+        ends.append({b(sequence.getFirstQuery()), b(sequence.getQueries())});
+      }
+    b.make<MergeOp>(meeting[0], meeting[1], meeting[3].toI64(), ends[0], ends[1], meeting[2],
+                    meeting[4].toI64(), ends[2], ends[3], op.getOut(), op.getLse(), op.getSinks());
+  });
   return {};
 }
 

@@ -98,75 +98,179 @@ Expr applyRegion(tile::Builder &b, Block &block, Expr scores) {
   return b(tileOf(block.back().getOperand(0)));
 }
 
-Exprs expand(tile::Builder &b, const DecodePlan &plan, AttendOp op) {
-  bool hasRegion = !op.getScores().empty();
-  Expr scale = hasRegion ? b(op.getScale()) : b(op.getScale()) * log2e;
-  SmallVector<QueryTerm> terms = prepareQuery(b, plan, op, scale);
+class Attention {
+public:
+  Attention(tile::Builder &b, const DecodePlan &plan, AttendOp op)
+      : b(b), plan(plan), op(op), hasRegion(!op.getScores().empty()),
+        scale(hasRegion ? b(op.getScale()) : b(op.getScale()) * log2e),
+        terms(prepareQuery(b, plan, op, scale)), begin(b(op.getBegin())), end(b(op.getEnd())) {}
 
-  int tokens = plan.schedule.tokens;
-  auto step = [&](Expr tile, Exprs state) -> Exprs {
-    auto load = [&](StringRef name, Shape shape, Type element) -> Value {
-      return b.make<LoadPageOp>(tileType(shape, element), op.getCache(), op.getBatch(),
-                                op.getLength(), op.getStart(), tile, name);
+  Exprs expand() {
+    const Schedule &schedule = plan.schedule;
+    Shape column{schedule.rows, 1};
+    Exprs initial{b.filled(column, lowestScore), b.filled(plan.sumShape(), 0),
+                  b.filled(plan.valueShape(), 0)};
+    scf::ForOp loop = schedule.hasLead() ? loopWithLead(initial) : loopInStep(initial);
+    loop->setAttr(slotsAttrName, b.getI32IntegerAttr(schedule.slots));
+    loop->setAttr(nonEmptyAttrName, b.getUnitAttr());
+    Exprs state = b.all(loop.getResults());
+    auto finalize = [&](Expr acc) {
+      return b.all(b.make<FinalizeOp>(state[0], state[1], acc, op.getValueScale()).getResults());
     };
-    llvm::StringMap<Value> stored;
+    if (!schedule.hasLead())
+      return finalize(state[2]);
+    Exprs ofLead = b.collect(b.park(finalize(b.filled(column, 1))));
+    return {scaleInPlace(state[2], ofLead[0]), ofLead[1]};
+  }
+
+private:
+  /// A tile's parts, by their names.
+  using Parts = llvm::StringMap<Value>;
+
+  tile::Builder &b;
+  const DecodePlan &plan;
+  AttendOp op;
+  bool hasRegion;
+  Expr scale;
+  SmallVector<QueryTerm> terms;
+  Expr begin, end;
+
+  /// The length up to which tiles are read, if the loop goes past its last one.
+  Expr lengthOfRun() {
+    int tokens = plan.schedule.tokens;
+    return min(b(op.getLength()), minUnsigned(end, maxSequenceTokens / tokens + 1) * tokens);
+  }
+
+  Parts load(Expr tile, Value length) {
+    Parts stored;
+    auto loadPart = [&](StringRef name, int columns, Type element) {
+      stored[name] =
+          b.make<LoadPageOp>(tileType({plan.schedule.tokens, columns}, element), op.getCache(),
+                             op.getBatch(), length, op.getStart(), tile, name);
+    };
     for (const CachePart &part : partsOf(plan.cache))
-      stored[part.name] = load(part.name, {tokens, part.columns}, part.element);
-    Value slots = plan.batch.getIndexing() == Indexing::Sparse
-                      ? load("slots", {tokens, 1}, b.getI32Type())
-                      : nullptr;
-    auto widen = [&](StringRef name, Type element, Value scales) -> Value {
-      if (elementOf(stored[name]) == element)
-        return stored[name];
-      return b.make<DequantizeOp>(tileType(shapeOf(stored[name]), element), stored[name], scales);
-    };
+      loadPart(part.name, part.columns, part.element);
+    if (plan.batch.getIndexing() == Indexing::Sparse)
+      loadPart("slots", 1, b.getI32Type());
+    return stored;
+  }
 
+  Value widen(Value part, Type element, Value scales) {
+    if (elementOf(part) == element)
+      return part;
+    return b.make<DequantizeOp>(tileType(shapeOf(part), element), part, scales);
+  }
+
+  /// The keys as they multiply, with the scales that the scores still need, and the slots.
+  Parts keysOf(const Parts &stored) {
+    Parts keys;
+    keys["slots"] = stored.lookup("slots");
     // A key is widened with its scale only if that is exact, and the matrix units cannot take it.
-    Value latentScales = stored.lookup("latent_scales");
-    bool scalesScores =
-        plan.arithmetic.scalesKeys || (latentScales && elementOf(latentScales).isF32());
-    Value blockScales = scalesScores ? latentScales : nullptr;
-    llvm::StringMap<Value> widened;
+    if (Value scales = stored.lookup("latent_scales");
+        plan.arithmetic.scalesKeys || (scales && elementOf(scales).isF32()))
+      keys["latent_scales"] = scales;
     if (plan.arithmetic.scalesKeys)
-      widened["latent"] = stored["latent"];
-    SmallVector<Value> queries, keys;
+      keys["latent"] = stored.lookup("latent");
+    for (const QueryTerm &term : terms)
+      if (std::string scales = (term.part + "_scales").str(); !keys.contains(term.part)) {
+        Value own = keys.contains(scales) ? nullptr : stored.lookup(scales);
+        keys[term.part] = widen(stored.lookup(term.part), elementOf(term.value), own);
+      }
+    if (plan.schedule.widenOnce)
+      keys["latent"] = b(keys["latent"]).pin(plan.scoreProduct(/*isRotary=*/false).layouts()[1]);
+    return keys;
+  }
+
+  /// Gives the weights, and the next maximum, sum and `acc`.
+  Exprs weigh(const Parts &keys, Expr tile, Value length, const Exprs &state) {
+    SmallVector<Value> queries, operands;
     SmallVector<float> weights;
     for (const QueryTerm &term : terms) {
-      Value scales = stored.lookup((term.part + "_scales").str());
-      if (!widened.contains(term.part))
-        widened[term.part] =
-            widen(term.part, elementOf(term.value), scales == blockScales ? nullptr : scales);
       queries.push_back(term.value);
-      keys.push_back(widened[term.part]);
+      operands.push_back(keys.lookup(term.part));
       weights.push_back(term.weight);
     }
     Type scoreType = tileType(plan.scoreShape(), b.getF32Type());
-    Expr scores = b.value<ScoresOp>(scoreType, queries, keys, blockScales, weights) * scale;
+    Expr scores =
+        b.value<ScoresOp>(scoreType, queries, operands, keys.lookup("latent_scales"), weights) *
+        scale;
     if (hasRegion)
       scores = applyRegion(b, op.getScores().front(), scores) * log2e;
-    scores = b.value<MaskOp>(scoreType, scores, op.getLength(), op.getQueries(), tile, slots,
+    scores = b.value<MaskOp>(scoreType, scores, length, op.getQueries(), tile, keys.lookup("slots"),
                              op.getBidirectional());
+    return b.all(b.make<SoftmaxStepOp>(tileType(plan.scoreShape(), valueType()), state[0].getType(),
+                                       state[1].getType(), state[2].getType(), scores, state[0],
+                                       state[1], state[2])
+                     .getResults());
+  }
 
-    Type valueType = plan.typeOf(plan.arithmetic.values);
-    auto next = b.make<SoftmaxStepOp>(tileType(plan.scoreShape(), valueType), state[0].getType(),
-                                      state[1].getType(), state[2].getType(), scores, state[0],
-                                      state[1], state[2]);
-    Value values = widen("latent", valueType, latentScales);
-    return {b(next.getNextMax()), b(next.getNextSum()),
-            b.value<AccumulateOp>(next.getWeights(), values, next.getNextAcc())};
-  };
+  Type valueType() const { return plan.typeOf(plan.arithmetic.values); }
 
-  // Waves that split the softmax keep their sums apart, and add them once, at the end.
-  Shape column{plan.schedule.rows, 1};
-  Exprs initial{b.filled(column, lowestScore),
-                b.filled(plan.schedule.splitSoftmax ? plan.scoreShape() : column, 0),
-                b.filled(plan.valueShape(), 0)};
-  scf::ForOp loop = b.loop(b(op.getBegin()), b(op.getEnd()), b.i32(1), initial, step);
-  loop->setAttr(slotsAttrName, b.getI32IntegerAttr(plan.schedule.slots));
-  loop->setAttr(nonEmptyAttrName, b.getUnitAttr());
-  return b.all(b.make<FinalizeOp>(loop.getResult(0), loop.getResult(1), loop.getResult(2),
-                                  op.getValueScale())
-                   .getResults());
+  Exprs step(const Parts &stored, Expr tile, const Exprs &state) {
+    Parts keys = keysOf(stored);
+    Exprs next = weigh(keys, tile, op.getLength(), state);
+    Value values = plan.schedule.widenOnce ? keys["latent"]
+                                           : widen(stored.lookup("latent"), valueType(),
+                                                   stored.lookup("latent_scales"));
+    return {next[1], next[2], b.value<AccumulateOp>(next[0], values, next[3])};
+  }
+
+  /// Registers cannot be indexed, so each stage has code of its own in an iteration.
+  scf::ForOp loopInStep(const Exprs &initial) {
+    int stages = std::max(plan.schedule.stages, 1);
+    Value length = stages > 1 ? lengthOfRun() : b(op.getLength());
+    return b.loop(begin, end, b.i32(stages), initial, [&](Expr first, Exprs state) -> Exprs {
+      state = step(load(first, length), first, state);
+      for (int stage = 1; stage < stages; ++stage) {
+        Expr tile = first + stage;
+        Parts stored = load(tile, length);
+        state =
+            b.branch(tile < end, [&] { return step(stored, tile, state); }, [&] { return state; });
+      }
+      return state;
+    });
+  }
+
+  /// Most factors are 1. The branch also keeps each product in its operand's register, and a crew
+  /// has no others. A NaN factor comes only with NaN weights.
+  Expr scaleInPlace(Expr acc, Expr factor, Expr drops = {}) {
+    factor = factor.pin(plan.valueProduct().layouts()[2].project(acc.shape(), factor.shape()));
+    Expr changes = b.value<AnyAboveOp>(b.getI1Type(), abs(1 - factor), b.filled({1, 1}, 0));
+    return b.branch(
+        drops ? changes | drops : changes,
+        [&] { return Exprs{drops ? select(drops, 0, acc * factor) : acc * factor}; },
+        [&] { return Exprs{acc}; })[0];
+  }
+
+  /// While the lead weighs a tile, the crew adds up the one before it and widens the one after it.
+  scf::ForOp loopWithLead(const Exprs &initial) {
+    int lag = partsOf(plan.cache).front().element == valueType() ? 0 : 1;
+    Value length = lengthOfRun();
+    auto delay = [&](Value tile, int by) {
+      return by > 0 && tile ? b.value<DelayOp>(tile, by) : b(tile);
+    };
+    return b.loop(begin, end + (lag + 1), b.i32(1), initial, [&](Expr index, Exprs state) {
+      Parts keys = keysOf(load(index, length));
+      Expr values = delay(keys["latent"], lag + 1), tile = index - lag;
+      for (StringRef name : {"latent", "rotary", "slots"})
+        keys[name] = delay(keys.lookup(name), lag);
+      // Outside the run the lead weighs a tile of which it sees nothing. The factor for acc is what
+      // the softmax makes of a column of ones.
+      Expr isInRun = belowUnsigned(tile - begin, end - begin);
+      Exprs next = weigh(keys, select(isInRun, tile, 0), select(isInRun, b(op.getLength()), 0),
+                         {state[0], state[1], b.filled(state[0].shape(), 1)});
+      Expr weights = delay(next[0], 1), factor = delay(next[3], 1);
+      // Until the first weights come, the crew adds up whatever its buffers hold, and then drops
+      // it.
+      Expr acc = scaleInPlace(state[2], factor, /*drops=*/tile <= begin + 1);
+      b.make<GiveWayOp>();
+      return Exprs{next[1], next[2], b.value<AccumulateOp>(weights, values, acc)};
+    });
+  }
+};
+
+Exprs expand(tile::Builder &b, const DecodePlan &plan, AttendOp op) {
+  return Attention(b, plan, op).expand();
 }
 
 struct TileSoftmax : impl::TileSoftmaxBase<TileSoftmax> {

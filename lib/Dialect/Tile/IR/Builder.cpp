@@ -102,6 +102,10 @@ Expr saturate(Expr value, Type element) {
   return select(value > most, most, select(value < -most, -most, value)).to(element);
 }
 
+Expr slotBefore(Expr slot, int slots) {
+  return isPowerOfTwo(slots) ? (slot - 1) % slots : select(equal(slot, 0), slots - 1, slot - 1);
+}
+
 Expr advance(Expr pointer, Expr bytes) {
   Builder &b = pointer.builder();
   bool isShared = cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace() == 3;
@@ -169,6 +173,17 @@ Expr Expr::reshape(Shape other) const {
   return owner->value<ReshapeOp>(tileType(other, elementOf(getType())), *this);
 }
 
+Expr Expr::reorder(const Bases &order) const {
+  Bases inverse;
+  for (int basis : powers(1, 1 << order.size()))
+    inverse.push_back(Layout{order, {}, {}}.registerOf(basis));
+  return restore(inverse);
+}
+
+Expr Expr::restore(const Bases &order) const {
+  return std::ranges::is_sorted(order) ? *this : owner->value<PermuteOp>(getType(), *this, order);
+}
+
 Expr Expr::pin(const Layout &layout) const {
   return owner->value<PinOp>(getType(), *this, LayoutAttr::get(getContext(), layout));
 }
@@ -232,10 +247,10 @@ void Builder::store(const Address &at, Expr tile) {
                 at.alignment, tile);
 }
 
-Expr Builder::fetch(const Address &at, Shape shape, Type element) {
+Expr Builder::fetch(const Address &at, Shape shape, Type element, bool isStaged) {
   RankedTensorType type = tileType(shape, element);
   Value buffer = make<FetchOp>(SharedType::get(getContext(), type), at.base, at.offsets, at.mask,
-                               at.rows, widthOf(*this, at, shape), at.alignment);
+                               at.rows, widthOf(*this, at, shape), at.alignment, isStaged);
   return value<LocalLoadOp>(type, buffer, Value());
 }
 
@@ -287,15 +302,20 @@ Exprs Builder::leader(function_ref<Exprs()> body) {
   return all(OpBuilder::create(state)->getResults());
 }
 
-Exprs Builder::share(const Exprs &scalars) {
-  RankedTensorType type = tileType({1, 1}, getI32Type());
-  SmallVector<Value> buffers;
-  for (Expr scalar : scalars) {
-    buffers.push_back(make<AllocOp>(SharedType::get(getContext(), type), ValueRange{}));
-    make<LocalStoreOp>(scalar.broadcast({1, 1}), buffers.back(), Value());
-  }
-  return llvm::map_to_vector(buffers, [&](Value buffer) {
-    return value<ExtractOp>(getI32Type(), make<LocalLoadOp>(type, buffer, Value()));
+Exprs Builder::park(const Exprs &values) {
+  return llvm::map_to_vector(values, [&](Expr each) {
+    auto type = SharedType::get(getContext(), tileType(each.shape(), elementOf(each)));
+    Value buffer = make<AllocOp>(type, ValueRange{});
+    make<LocalStoreOp>(each.broadcast(each.shape()), buffer, Value());
+    return Expr(*this, buffer);
+  });
+}
+
+Exprs Builder::collect(const Exprs &buffers) {
+  return llvm::map_to_vector(buffers, [&](Expr buffer) {
+    RankedTensorType type = cast<SharedType>(buffer.getType()).getTile();
+    Expr tile = value<LocalLoadOp>(type, buffer, Value());
+    return type == tileType({1, 1}, getI32Type()) ? value<ExtractOp>(getI32Type(), tile) : tile;
   });
 }
 

@@ -197,14 +197,14 @@ int64_t launchValue(Operation *kernel, StringRef name, int64_t fallback) {
   return value ? value.getInt() : fallback;
 }
 
-CopyPlan CopyPlan::of(Operation *op, SharedType buffer, int alignment) {
+static CopyPlan planCopy(Operation *op, SharedType buffer, int alignment, bool isStaged) {
   Shape shape = shapeOf(buffer);
   Threads threads = threadsOf(op);
   int bits = bitsOf(buffer);
   CopyPlan plan;
   // The widest copy that keeps every thread busy, or else the narrowest.
   for (int bytes : targetOf(op).copyBytes) {
-    if (bytes > alignment || bytes * 8 > shape.cols * bits)
+    if (isStaged || bytes > alignment || bytes * 8 > shape.cols * bits)
       continue;
     plan.bytes = bytes;
     plan.instructions = shape.size() * bits / 8 / bytes / threads.count();
@@ -212,9 +212,18 @@ CopyPlan CopyPlan::of(Operation *op, SharedType buffer, int alignment) {
       break;
   }
   int vector = plan.bytes ? plan.bytes * 8 / bits
-                          : std::clamp(shape.size() / threads.count(), 1, shape.cols);
+                          : std::clamp(shape.size() / threads.count(), 1,
+                                       std::min(shape.cols, vectorBits / bits));
   plan.layout = Layout::deal(SharedLayout::panels(shape, bits).order, vector, threads);
   return plan;
+}
+
+CopyPlan CopyPlan::of(FetchOp op) {
+  return planCopy(op, op.getType(), op.getAlignment(), op.getStaged());
+}
+
+CopyPlan CopyPlan::of(AsyncCopyOp op) {
+  return planCopy(op, op.getBuffer().getType(), op.getAlignment(), /*isStaged=*/false);
 }
 
 } // namespace mla::tile

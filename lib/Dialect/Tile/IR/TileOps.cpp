@@ -1,6 +1,7 @@
 // The tile dialect's verifiers.
 
 #include "mla/Dialect/Tile/Tile.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -77,6 +78,13 @@ LogicalResult verifyRowCopy(Op op, SharedType buffer) {
   return verifyAddress(op, buffer.getTile());
 }
 
+template <typename Op>
+LogicalResult verifyDelay(Op op, Value buffer) {
+  if (auto fetch = buffer.getDefiningOp<FetchOp>(); op.getDelay() && (!fetch || fetch.getStaged()))
+    return op.emitOpError("can delay only a tile.fetch that is not staged");
+  return success();
+}
+
 LogicalResult verifySlot(Operation *op, Type tile, SharedType buffer) {
   if (shapeOf(tile) != shapeOf(buffer) || elementOf(tile) != elementOf(buffer))
     return op->emitOpError("expected a tile like ") << buffer.getTile() << ", but got " << tile;
@@ -106,6 +114,25 @@ LogicalResult ReshapeOp::verify() {
   return success();
 }
 
+Layout PermuteOp::apply(Layout layout) {
+  for (Bases *bases : {&layout.reg, &layout.lane, &layout.wave})
+    for (int &basis : *bases)
+      if (basis < 1 << getTo().size())
+        basis = combine(getTo().vec(), basis);
+  return layout;
+}
+
+LogicalResult PermuteOp::verify() {
+  Shape shape = shapeOf(getSource());
+  int bits = std::min<int>(getTo().size(), log2Of(shape.size()));
+  if (shape != shapeOf(getType()) || !Layout{getTo().vec(), {}, {}}.check({1, 1 << bits}).empty())
+    return emitOpError("expected one shape, and a permutation of the low bits of its offsets");
+  if (hasLayout(getType()) && hasLayout(getSource().getType()) &&
+      layoutOf(getResult()) != apply(layoutOf(getSource())))
+    return emitOpError("must keep each element in its register");
+  return success();
+}
+
 LogicalResult ConvertLayoutOp::verify() {
   if (shapeOf(getSource()) != shapeOf(getType()) || !hasLayout(getType()) ||
       !hasLayout(getSource().getType()))
@@ -122,6 +149,15 @@ LogicalResult PinOp::verify() {
 LogicalResult ScanOp::verify() {
   if (hasLayout(getType()) && !without(layoutOf(getResult()).wave, {0}).empty())
     return emitOpError("expected every wave to hold the whole tile");
+  return success();
+}
+
+LogicalResult DelayOp::verify() {
+  auto loop = dyn_cast<scf::ForOp>((*this)->getParentOp());
+  if (!loop || !loop.getStep().getType().isInteger(32) || getConstantIntValue(loop.getStep()) != 1)
+    return emitOpError("must stand directly in an scf.for that counts by 1, in i32");
+  if (bitsOf(getType()) < 8)
+    return emitOpError("expected elements of whole bytes");
   return success();
 }
 
@@ -164,6 +200,8 @@ LogicalResult MmaOp::verify() {
     return emitOpError("expected a and b to have one element type");
 
   const TargetInfo *target = findTargetOf(*this);
+  if (getLead() && !getTiling())
+    return emitOpError("needs a tiling to be the lead's");
   if (!getTiling() || !target)
     return success();
   const MatrixInstruction *instruction = target->findMatrix(getTiling()->getInstruction());
@@ -171,6 +209,8 @@ LogicalResult MmaOp::verify() {
       instruction->isScaled != static_cast<bool>(getScales()))
     return emitOpError() << target->name << " has no instruction '" << getTiling()->getInstruction()
                          << "' on " << elementOf(getA());
+  if (getLead() && instruction->waves == 1)
+    return emitOpError("needs a group's instruction to be the lead's");
   if (std::string why = getTiling()->value().check(instruction->atom, shape); !why.empty())
     return emitOpError("has a tiling that does not fit: ") << why;
   return verifyOperandLayouts(*this, getLayouts());
@@ -189,7 +229,7 @@ std::array<Layout, 3> GroupMmaOp::getLayouts() {
   const MatrixInstruction &instruction = getInstruction();
   MatmulShape shape = getMatmulShape();
   return Tiling::ofGroups(instruction.atom, shape, log2Of(instruction.waves),
-                          threadsOf(*this).waveBits)
+                          threadsOf(*this).waveBits, getLead())
       .layouts(instruction.atom, shape);
 }
 
@@ -202,7 +242,7 @@ void GroupMmaOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effe
 LogicalResult GroupMmaOp::verify() {
   MatmulShape shape = getMatmulShape();
   Shape c{shape.size[DimM], shape.size[DimN]};
-  if (failed(verifyDepth(*this, shape)))
+  if (failed(verifyDepth(*this, shape)) || failed(verifyDelay(*this, getB())))
     return failure();
   if (shapeOf(getC()) != c)
     return emitOpError("expected c to be ") << str(c) << ", but got " << str(shapeOf(getC()));
@@ -219,7 +259,8 @@ LogicalResult GroupMmaOp::verify() {
   if (!instruction)
     return emitOpError() << target->name << " has no instruction for groups on "
                          << elementOf(getB());
-  if (std::string why = instruction->checkGroups(shape, waves.getInt() / instruction->waves);
+  int groups = waves.getInt() / instruction->waves;
+  if (std::string why = instruction->checkGroups(shape, getLead() ? std::min(groups, 1) : groups);
       !why.empty())
     return emitOpError("does not fit ") << instruction->name << ": " << why;
   return verifyOperandLayouts(*this, getLayouts());
@@ -255,7 +296,10 @@ LogicalResult AllocOp::verify() {
   return success();
 }
 
-LogicalResult LocalLoadOp::verify() { return verifySlot(*this, getType(), getBuffer().getType()); }
+LogicalResult LocalLoadOp::verify() {
+  return success(succeeded(verifySlot(*this, getType(), getBuffer().getType())) &&
+                 succeeded(verifyDelay(*this, getBuffer())));
+}
 
 LogicalResult LocalStoreOp::verify() {
   return verifySlot(*this, getValue().getType(), getBuffer().getType());

@@ -45,14 +45,15 @@ FailureOr<SharedLayout> chooseLayout(AllocOp alloc) {
       return std::tie(a.reg, a.lane, a.wave) < std::tie(b.reg, b.lane, b.wave);
     });
 
-  bool isExchange = !alloc.getRing() && !readers.empty() && !writers.empty();
+  bool isExchange =
+      !alloc.getRing() && !readers.empty() && !writers.empty() && llvm::all_equal(readers);
   SharedLayout best;
   int fewest = INT_MAX;
   // An exchange gives up the reader's wide vectors if they would make the writer conflict.
   for (int readerBits = 8 * vectorBytes; readerBits >= 32 && fewest > 0; readerBits /= 2) {
-    SharedLayout shared =
-        isExchange ? SharedLayout::exchange(writers[0], readers[0], shape, bits, readerBits)
-                   : SharedLayout::panels(shape, bits);
+    SharedLayout shared = isExchange ? SharedLayout::exchange(writers[0], readers[0], shape, bits,
+                                                              readerBits, target.transposingReads)
+                                     : SharedLayout::panels(shape, bits);
     std::vector<SharedAccess> accesses;
     for (const Layout &layout : readers)
       accesses.push_back(SharedAccess::read(layout, shared, bits, target.transposingReads));

@@ -101,6 +101,8 @@ private:
           (!isTile(type) || !(isa<TileDialect>(op->getDialect()) || isElementwise(op) ||
                               isa<arith::ConstantOp, scf::ForOp, scf::IfOp, scf::YieldOp>(op))))
         return op->emitOpError("cannot be given a layout for ") << type;
+    if (isa<DelayOp>(op))
+      return op->emitOpError("must be lowered first; run tile-lower-delays");
     if (op == kernel && llvm::any_of(kernel.getArgumentTypes(), isTensor))
       return op->emitOpError("cannot take a tensor as an argument");
     if (auto mma = dyn_cast<MmaOp>(op)) {
@@ -144,6 +146,11 @@ private:
       fixed.insert({reduce, fixed[source].project(shapeOf(source), shapeOf(reduce.getType()))});
       changed = true;
     }
+    if (auto permute = dyn_cast<PermuteOp>(op);
+        permute && isOpen(permute) && !isOpen(permute.getSource())) {
+      fixed.insert({permute, permute.apply(fixed[permute.getSource()])});
+      changed = true;
+    }
     if (auto loop = dyn_cast<scf::ForOp>(op))
       for (auto [result, carried, next, initial] :
            llvm::zip(loop.getResults(), loop.getRegionIterArgs(), loop.getYieldedValues(),
@@ -177,6 +184,10 @@ private:
       fixed[reduce] = defaultLayout(source).project(shapeOf(source), shapeOf(reduce.getType()));
       return true;
     }
+    if (auto permute = dyn_cast<PermuteOp>(op); permute && isOpen(permute)) {
+      fixed[permute] = permute.apply(defaultLayout(permute.getSource()));
+      return true;
+    }
     if (isa<scf::ForOp, scf::IfOp>(op))
       for (Value result : op->getResults())
         if (isOpen(result)) {
@@ -197,6 +208,8 @@ private:
     Operation *anchor = value.getParentBlock()->findAncestorOpInBlock(*user);
     if (source && !canSink(source))
       anchor = source;
+    else if (isa_and_present<LocalLoadOp>(source))
+      anchor = enterBranches(anchor, user);
     if (Value copy = copies.lookup({value, type, anchor}))
       return copy;
 
@@ -212,6 +225,15 @@ private:
     demand(copy, layout, shapeOf(type), anchor);
     OpBuilder(anchor).insert(copy);
     return copies[{value, type, anchor}] = copy->getResult(0);
+  }
+
+  /// The outermost op around `user`, from `outer` on, that is not a branch.
+  static Operation *enterBranches(Operation *outer, Operation *user) {
+    Operation *anchor = user;
+    for (Operation *op = user; op != outer;)
+      if (op = op->getParentOp(); !isa<scf::IfOp>(op))
+        anchor = op;
+    return anchor;
   }
 
   static bool canSink(Operation *op) {
@@ -287,16 +309,14 @@ private:
           demandLike(op, reduce.getSource());
           gatherWaves(reduce);
         })
-        .Case<AnyAboveOp, ExtractOp, ConvertLayoutOp>(
+        .Case<AnyAboveOp, ExtractOp, ConvertLayoutOp, PermuteOp>(
             [&](auto user) { demandLike(op, user.getSource()); })
         .Case<StoreOp, LocalStoreOp>([&](auto store) { demandLike(op, store.getValue()); })
         .Case([&](FetchOp fetch) {
-          demand(op, CopyPlan::of(op, fetch.getType(), fetch.getAlignment()).layout,
-                 shapeOf(fetch.getType()), op);
+          demand(op, CopyPlan::of(fetch).layout, shapeOf(fetch.getType()), op);
         })
         .Case([&](AsyncCopyOp copy) {
-          SharedType buffer = copy.getBuffer().getType();
-          demand(op, CopyPlan::of(op, buffer, copy.getAlignment()).layout, shapeOf(buffer), op);
+          demand(op, CopyPlan::of(copy).layout, shapeOf(copy.getBuffer()), op);
         })
         .Case([&](scf::ForOp loop) {
           match(op->getOpOperands().drop_front(loop.getNumControlOperands()), op->getResults(), op);

@@ -38,7 +38,7 @@ struct ExchangeLayouts : impl::ExchangeLayoutsBase<ExchangeLayouts> {
                                  ValueRange{});
       if (source.shape().size() * bitsOf(stored) / 8 >= largeBytes)
         large[{op->getBlock(), op.getSource().getType(), op.getType()}] = buffer;
-      b.make<LocalStoreOp>(source, buffer, Value());
+      b.make<LocalStoreOp>(source, buffer, Value(), /*agreed=*/true);
       b.setInsertionPoint(op);
       Expr result = b.value<LocalLoadOp>(op.getType().clone(stored), buffer, Value());
       if (isNarrow)

@@ -24,6 +24,22 @@ Value store(Value tile, Operation *user) {
   return buffer;
 }
 
+/// The read that gave `tile`, if its slot still holds the same at `user`. A ring changes only
+/// behind a barrier.
+LocalLoadOp ringRead(Value tile, Operation *user) {
+  auto load = tile.getDefiningOp<LocalLoadOp>();
+  if (!load || load.getBuffer().getDefiningOp<FetchOp>())
+    return load;
+  auto alloc = load.getBuffer().getDefiningOp<AllocOp>();
+  if (!alloc || !alloc.getRing())
+    return nullptr;
+  Operation *last = load->getBlock()->findAncestorOpInBlock(*user);
+  for (Operation *op = load; op != last->getNextNode(); op = op->getNextNode())
+    if (op->walk([](BarrierOp) { return WalkResult::interrupt(); }).wasInterrupted())
+      return nullptr;
+  return load;
+}
+
 struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
   void runOnOperation() override {
     if (failed(requireTarget(getOperation())))
@@ -35,18 +51,29 @@ struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
     });
 
     DenseMap<Value, Value> buffers;
+    int spare = launchValue(getOperation(), "lead_registers") - leadWorkingRegisters;
+    auto keeps = [&](Value tile, MmaOp op) {
+      int registers = op.getLayouts()[0].registers() * bitsOf(tile) / 32;
+      bool fits = registers <= spare;
+      spare -= fits ? registers : 0;
+      return fits;
+    };
     for (MmaOp op : products) {
       auto stored = [&](Value tile) {
         Value &buffer = buffers[tile];
         return buffer = buffer ? buffer : store(tile, op);
       };
       auto loop = op->getParentOfType<LoopLikeOpInterface>();
-      Value a = loop && loop.isDefinedOutsideOfLoop(op.getA()) ? stored(op.getA()) : op.getA();
-      auto load = op.getB().getDefiningOp<LocalLoadOp>();
-      bool isFetched = load && load.getBuffer().getDefiningOp<FetchOp>();
-      Value right = isFetched ? load.getBuffer() : stored(op.getB());
-      op->replaceAllUsesWith(tile::Builder(op).make<GroupMmaOp>(op.getType(), a, right, op.getC(),
-                                                                Value(), op.getTransposed()));
+      Value a = op.getA(), slotOfA;
+      if (LocalLoadOp load = ringRead(a, op); load && load.getBuffer().getDefiningOp<AllocOp>())
+        a = load.getBuffer(), slotOfA = load.getSlot();
+      else if (loop && loop.isDefinedOutsideOfLoop(a) && !(op.getLead() && keeps(a, op)))
+        a = stored(a);
+      LocalLoadOp load = ringRead(op.getB(), op);
+      Value right = load ? load.getBuffer() : stored(op.getB());
+      op->replaceAllUsesWith(tile::Builder(op).make<GroupMmaOp>(
+          op.getType(), a, right, op.getC(), slotOfA, load ? load.getSlot() : Value(),
+          op.getTransposed(), op.getLead(), load ? load.getDelay() : 0));
       op.erase();
     }
   }

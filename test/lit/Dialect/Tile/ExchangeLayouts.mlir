@@ -68,7 +68,7 @@ func.func @other_kind_or_block(%t: tensor<32x32xf64, #rows>, %c: i1) {
 // RUN:   --mla-pipeline="target=gfx950 schedule=share_query=1,fp8_scores=1" 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=QUERY --implicit-check-not="tile.alloc : !tile.shared<tensor<16x512x"
 // QUERY: %[[BUFFER:.+]] = tile.alloc : !tile.shared<tensor<16x512xf8E4M3FN>>
-// QUERY: tile.local_store %{{.+}}, %[[BUFFER]] :
+// QUERY: tile.local_store %{{.+}}, %[[BUFFER]] {agreed} :
 // QUERY: tile.local_load %[[BUFFER]] :
-// QUERY: tile.local_store %{{.+}}, %[[BUFFER]] :
+// QUERY: tile.local_store %{{.+}}, %[[BUFFER]] {agreed} :
 // QUERY: tile.local_load %[[BUFFER]] :

@@ -246,3 +246,33 @@ func.func @f(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
   }
   return
 }
+
+// -----
+
+// Two staged tiles take turns in one buffer. Each waits only for its own two loads.
+// CHECK-LABEL: @staged
+// CHECK: %[[BUFFER:.+]] = tile.alloc :
+// CHECK-NOT: tile.alloc
+// CHECK: scf.for
+// CHECK: tile.wait groups 1 filled %{{.+}} copies 2
+// CHECK: tile.local_store %{{.+}}, %[[BUFFER]]
+// CHECK: tile.load
+// CHECK: tile.local_load %[[BUFFER]]
+// CHECK: tile.wait groups 1 filled %{{.+}} copies 2
+// CHECK: tile.local_store %{{.+}}, %[[BUFFER]]
+// CHECK: tile.load
+// CHECK: tile.local_load %[[BUFFER]]
+!tile = tensor<16x64xf16>
+func.func @staged(%p: !llvm.ptr<1>, %q: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
+    attributes {tile.target = #tile.target<"gfx942">, tile.waves = 1 : i32} {
+  %rows = tile.iota : tensor<16x1xi32>
+  scf.for %i = %from to %to step %by : i32 {
+    %first = tile.fetch %p[%rows : tensor<16x1xi32>] {staged} -> !tile.shared<!tile>
+    %t = tile.local_load %first : !tile.shared<!tile> -> !tile
+    tile.store %t : !tile to %p[%rows : tensor<16x1xi32>]
+    %second = tile.fetch %q[%rows : tensor<16x1xi32>] {staged} -> !tile.shared<!tile>
+    %u = tile.local_load %second : !tile.shared<!tile> -> !tile
+    tile.store %u : !tile to %p[%rows : tensor<16x1xi32>]
+  }
+  return
+}

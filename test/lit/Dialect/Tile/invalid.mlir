@@ -573,11 +573,35 @@ func.func @f(%a: tensor<32x64xbf16>, %b: !b, %c: tensor<32x64xf32>)
 
 // -----
 
-!b = !tile.shared<tensor<32x64xbf16>>
-func.func @f(%a: tensor<64x32xbf16>, %b: !b, %c: tensor<64x64xf32>)
+!b = !tile.shared<tensor<16x64xbf16>>
+func.func @f(%a: tensor<64x16xbf16>, %b: !b, %c: tensor<64x64xf32>)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{k must be at least 64}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x32xbf16>, !b -> tensor<64x64xf32>
+  // expected-error @+1 {{k must be at least 32}}
+  %r = tile.group_mma %a, %b, %c : tensor<64x16xbf16>, !b -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4x8xf32>) {
+  // expected-error @+1 {{must stand directly in an scf.for that counts by 1}}
+  %r = tile.delay %t by 1 : tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: !tile.shared<tensor<4x8xf32>>) {
+  // expected-error @+1 {{can delay only a tile.fetch that is not staged}}
+  %r = tile.local_load %b {delay = 1 : i32} : !tile.shared<tensor<4x8xf32>> -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4x8xf32>) {
+  // expected-error @+1 {{a permutation of the low bits of its offsets}}
+  %r = tile.permute %t to [2, 2] : tensor<4x8xf32> -> tensor<4x8xf32>
   return
 }
 
