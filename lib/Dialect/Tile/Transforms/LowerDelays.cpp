@@ -44,7 +44,7 @@ void store(tile::Builder &b, scf::ForOp loop, Line &line) {
   b.setInsertionPoint(line.ops.front());
   Exprs past{(b(loop.getInductionVar()) - b(loop.getLowerBound())) % slots};
   while (static_cast<int>(past.size()) < slots)
-    past.push_back(slotBefore(past.back(), slots));
+    past.push_back(minUnsigned(past.back() - 1, slots - 1));
   // At the end, the store can run beside a group's product.
   b.setInsertionPoint(loop.getBody()->getTerminator());
   b.make<LocalStoreOp>(source, ring, past.front());
