@@ -33,17 +33,16 @@ class Count:
 
 
 def count_goals(build: Path, kv_format: str, precision: str, schedule: str = "") -> dict[str, Count]:
-    def run(shape: str, whole_batch: int, length: int, heads: int = 16) -> Run:
+    def run(shape: str, whole_batch: int, length: int) -> Run:
         options = ["--page-size=64", "--precision", precision, "--schedule"]
         whole = choose_schedule(build, "gfx950", whole_batch, length, kv_format, *options, schedule)
-        options += [divide_schedule(whole, DIVISOR), "--no-checks", f"--heads={heads}"]
+        options += [divide_schedule(whole, DIVISOR), "--no-checks"]
         return run_mlac(build, "gfx950", shape, kv_format, *options, units=UNITS)
 
     small, short, large = run("1x8192", 32, 8192), run("8x1024", 256, 8192), run("8x8192", 256, 8192)
-    # The simulator counts each unit's bytes. With one head they are nearly all its tokens', under the same deal.
-    ragged = run("1x4096+1x2001+2x900+3x131", 256, 1024, heads=1)
+    ragged = run("1x4096+1x2001+2x900+3x131", 256, 1024)
     added = (large.report["instructions"] - short.report["instructions"]) / (8 * (8192 - 1024))
-    steady, spread = large.kernel["steady_state"], ragged.kernel["bytes_per_cu"]
+    steady, spread = large.kernel["steady_state"], ragged.kernel["largest_buffer_bytes_per_cu"]
     return {
         "launches": Count(large.launches, 1),
         "instructions for each further token": Count(added, INSTRUCTION_GOALS[kv_format, precision]),

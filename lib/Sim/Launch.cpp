@@ -101,6 +101,7 @@ Launch::Launch(const CodeObject &code, const Kernel &kernel, const LaunchShape &
   report.ldsBytes = ldsBytes;
   report.scratchBytes = kernel.privateBytes;
   report.workgroupBytes.resize(workgroups);
+  report.largestBufferBytes.resize(code.device.computeUnits);
   if (options.timing && workgroups <= kMaxTracedWorkgroups)
     traces.resize(workgroups);
 }
@@ -168,6 +169,7 @@ void Launch::retire(Workgroup &group) {
 
   std::lock_guard lock(reportMutex);
   report.workgroupBytes[group.index] = group.readBytes + group.writtenBytes;
+  report.largestBufferBytes[group.index % code.device.computeUnits] += group.largestBufferBytes;
   report.counts[kGlobalReadBytes] += group.readBytes;
   report.counts[kGlobalWriteBytes] += group.writtenBytes;
   inFlight.merge(samples);

@@ -50,6 +50,7 @@ public:
   const LaunchShape shape;
   const Options options;
   AddressSpace memory;
+  const Region *largestBuffer = memory.largest();
   const uint64_t workgroups;
   const unsigned wavesPerWorkgroup;
   const uint32_t ldsBytes;

@@ -62,6 +62,14 @@ const Region *AddressSpace::find(uint64_t address, uint64_t bytes) const {
   return region && region->holds(address, bytes) ? region : nullptr;
 }
 
+const Region *AddressSpace::largest() const {
+  const Region *found = nullptr;
+  for (const auto &[start, region] : regions)
+    if (region->kind == Region::Allocation && (!found || region->size > found->size))
+      found = region.get();
+  return found;
+}
+
 bool AddressSpace::overlaps(uint64_t address, uint64_t bytes) const {
   const Region *region = bytes ? atOrBelow(address + bytes - 1) : nullptr;
   return region && region->start + region->size > address;

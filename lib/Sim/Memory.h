@@ -43,6 +43,8 @@ public:
   const Region *atOrBelow(uint64_t address) const;
   /// Null unless one region holds the whole range.
   const Region *find(uint64_t address, uint64_t bytes) const;
+  /// The largest allocation; null if there is none.
+  const Region *largest() const;
   bool overlaps(uint64_t address, uint64_t bytes) const;
   size_t count(Region::Kind kind) const;
   uint64_t allocatedBytes(int device) const;

@@ -51,6 +51,7 @@ void writeLaunch(Json &json, const LaunchReport &launch) {
   writeCounts(json, launch.counts);
   writeSpread(json, "bytes_per_workgroup", launch.workgroupBytes);
   writeSpread(json, "bytes_per_cu", launch.computeUnitBytes);
+  writeSpread(json, "largest_buffer_bytes_per_cu", launch.largestBufferBytes);
   if (const InFlight &flight = launch.inFlight; flight.workgroups) {
     json.attributeObject("steady_state", [&] {
       auto perUnit = [&](double bytes) { return uint64_t(bytes * launch.residentWorkgroups); };

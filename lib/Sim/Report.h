@@ -58,7 +58,7 @@ struct LaunchReport {
   Counts counts{};
   std::map<std::string, uint64_t> opcodes;
   /// Global bytes read and written. Workgroups are dealt to compute units in turn.
-  std::vector<uint64_t> workgroupBytes, computeUnitBytes;
+  std::vector<uint64_t> workgroupBytes, computeUnitBytes, largestBufferBytes;
   InFlight inFlight;
   std::optional<Estimate> estimate;
   std::vector<HazardRecord> hazards;

@@ -24,7 +24,7 @@ void Workgroup::start(uint64_t flatIndex) {
   id = {uint32_t(index % grid[0]), uint32_t(index / grid[0] % grid[1]),
         uint32_t(index / grid[0] / grid[1])};
   barriers = 0;
-  readBytes = writtenBytes = steps = spinCount = 0;
+  readBytes = writtenBytes = largestBufferBytes = steps = spinCount = 0;
   publishes = false;
   signalsSeen.clear();
   recentSegments = {};

@@ -53,6 +53,7 @@ public:
   LdsChecker ldsChecker;
   uint32_t barriers = 0; ///< How many have been passed.
   uint64_t readBytes = 0, writtenBytes = 0;
+  uint64_t largestBufferBytes = 0; ///< The part of `readBytes` that is from it.
   /// Whether it has written data back since it last acquired any.
   bool publishes = false;
   /// The last signal that it has seen on each flag since then.

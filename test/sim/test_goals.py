@@ -23,6 +23,11 @@ def test_each_count_meets_its_goal(tools, case):
     assert {name: count for name, count in counts.items() if not count.is_met} == {}
 
 
+def test_the_tokens_of_all_compute_units_are_the_cache(tools):
+    run = run_mlac(tools.parent, "gfx950", "1x1000+1x24", "bf16", "--page-size=64", units=4)
+    assert 4 * run.kernel["largest_buffer_bytes_per_cu"]["mean"] == run.kv_bytes
+
+
 @pytest.mark.parametrize("case", AITER, ids=lambda case: "-".join(map(str, case)))
 def test_counts_stay_level_with_aiters(tools, case):
     arch, kv_format, precision, heads = case

@@ -80,9 +80,11 @@ def test_the_assembly_is_clean_and_right_before_it_is_changed(decode):
 
 
 @on(MUTATED)
-def test_a_wait_loosened_by_one_is_caught_at_the_load_to_lds(decode):
+def test_a_wait_loosened_by_one_is_caught_where_the_tile_is_used(decode):
     messages = decode.hazards((r"vmcnt\((\d+)\)", lambda wait: f"vmcnt({min(int(wait[1]) + 1, 63)})"))
-    assert any(re.search(r"`ds_read.*`(global_load_lds|buffer_load[^`]* lds)", message) for message in messages)
+    # gfx950 copies its tiles to LDS, and gfx942 stages them in registers.
+    use = r"`ds_read.*`(global_load_lds|buffer_load[^`]* lds)" if decode.arch == "gfx950" else r"`ds_write.*`buffer_load"
+    assert any(re.search(use, message) for message in messages), messages
 
 
 @on(MUTATED)

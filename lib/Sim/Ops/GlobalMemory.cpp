@@ -161,7 +161,12 @@ unsigned loadGlobal(Wave &wave, const GlobalAccess &access, LaneData &data) {
   } else if (coherent) {
     wave.group.acquire(wave);
   }
-  return countTraffic(wave, access, inBuffers, wave.group.readBytes);
+  uint64_t before = wave.group.readBytes;
+  unsigned segments = countTraffic(wave, access, inBuffers, wave.group.readBytes);
+  // An instruction's lanes count for the buffer of the last.
+  if (wave.group.recentRegion == launch.largestBuffer)
+    wave.group.largestBufferBytes += wave.group.readBytes - before;
+  return segments;
 }
 
 unsigned storeGlobal(Wave &wave, const GlobalAccess &access, const LaneData &data) {

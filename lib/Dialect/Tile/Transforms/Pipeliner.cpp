@@ -161,6 +161,12 @@ LogicalResult Pipeliner::analyze() {
     if (load.getConstant() && load->isBeforeInBlock(inner) &&
         succeeded(Slice::of(outer, {load}, /*mustRunAhead=*/false)))
       earlyLoads.push_back(load);
+  // Where loads queue, nothing else can hide the wait for these.
+  if (targetOf(inner).queuesLoads)
+    for (ReadOp read : outer.getOps<ReadOp>())
+      if (read->isBeforeInBlock(inner) &&
+          succeeded(Slice::of(outer, {read}, /*mustRunAhead=*/false)))
+        earlyLoads.push_back(read);
   earlySlice = *Slice::of(outer, earlyLoads);
   return success();
 }
@@ -192,7 +198,8 @@ bool Pipeliner::hasRoomForEarlyLoads() {
 }
 
 void Pipeliner::awaitEarlyLoads() {
-  if (!earlyLoads.empty() && targetOf(inner).queuesLoads)
+  if (targetOf(inner).queuesLoads &&
+      llvm::any_of(earlyLoads, [](Value each) { return isTile(each.getType()); }))
     b.make<WaitOp>(0, b.i32(0), 0);
 }
 
