@@ -83,7 +83,9 @@ def test_the_assembly_is_clean_and_right_before_it_is_changed(decode):
 def test_a_wait_loosened_by_one_is_caught_where_the_tile_is_used(decode):
     messages = decode.hazards((r"vmcnt\((\d+)\)", lambda wait: f"vmcnt({min(int(wait[1]) + 1, 63)})"))
     # gfx950 copies its tiles to LDS, and gfx942 stages them in registers.
-    use = r"`ds_read.*`(global_load_lds|buffer_load[^`]* lds)" if decode.arch == "gfx950" else r"`ds_write.*`buffer_load"
+    use = (
+        r"`ds_read.*`(global_load_lds|buffer_load[^`]* lds)" if decode.arch == "gfx950" else r"`ds_write.*`buffer_load"
+    )
     assert any(re.search(use, message) for message in messages), messages
 
 

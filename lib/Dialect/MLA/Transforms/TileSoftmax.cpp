@@ -137,8 +137,8 @@ private:
 
   /// The length up to which tiles are read, if the loop goes past its last one.
   Expr lengthOfRun() {
-    int tokens = plan.schedule.tokens;
-    return min(b(op.getLength()), minUnsigned(end, maxSequenceTokens / tokens + 1) * tokens);
+    int tokens = plan.schedule.tokens, mostTiles = maxSequenceTokens / tokens + 1;
+    return min(b(op.getLength()), minUnsigned(end, mostTiles) * tokens);
   }
 
   Parts load(Expr tile, Value length) {
