@@ -220,7 +220,7 @@ Schedule chooseSchedule(const KernelSpec &spec) {
 std::vector<Schedule> fallbackSchedules(const KernelSpec &spec) {
   // Each holds clearly less than the one before it, since a near one would spill too.
   constexpr int fewerRegisters = 16;
-  constexpr size_t most = 4;
+  constexpr size_t most = 8;
   std::vector<Schedule> ladder;
   if (spec.op != KernelOp::Decode)
     return ladder;
