@@ -128,10 +128,11 @@ MLAC_API mlac_status mlac_synchronize(mlac_context *context, void *stream);
 
 /* ---- Plans ----
  *
- * Making a plan may compile and allocates, so do it outside graph capture. A plan holds no length
- * and no address, and so serves every step and layer. Runs of one decode plan must not overlap on
- * the device: give each stream a plan of its own. A captured graph uses the plan's kernel and
- * counters, so keep the plan for as long as the graph. */
+ * Making a plan may compile and allocates, so do it outside graph capture. A plan holds no length,
+ * no address and no state, and so serves every step, layer, stream and thread. Runs with different
+ * outputs and workspaces may overlap in any way. An output or a workspace that shares memory with
+ * another tensor of its run is refused. A captured graph uses the plan's kernel, so keep the plan
+ * for as long as the graph. */
 
 typedef struct mlac_plan mlac_plan;
 
@@ -201,6 +202,8 @@ typedef struct mlac_decode_desc {
   const char *schedule; /* Overrides, as "name=value,name=value". */
   int32_t workgroups;   /* How many share the tokens, up to 1024. 0 fills the device. */
   int32_t reserved;     /* Zero. */
+  /* Null for the plain decode, or the name under which a loaded bundle has a changed one. */
+  const char *variant;
 } mlac_decode_desc;
 
 typedef struct mlac_decode_args {
@@ -288,7 +291,8 @@ typedef struct mlac_quantize_args {
   size_t struct_size;
   mlac_tensor input;  /* Any shape, dense. */
   mlac_tensor output; /* As many elements, dense. */
-  mlac_tensor scale;  /* f32 [1]. Read with MLAC_STATIC_SCALE, else set to amax / fp8's maximum. */
+  /* f32 [1]. Read with MLAC_STATIC_SCALE, else set to amax / fp8's maximum. */
+  mlac_tensor scale;
   void *workspace;
   size_t workspace_size;
   void *stream;

@@ -41,20 +41,22 @@ using Entry = BundleFile::Entry;
 void fields(Entry &entry, auto &&visit) {
   visit("spec", entry.kernel.spec);
   visit("launch", entry.kernel.launch);
+  visit("reduce", entry.kernel.reduce);
   visit("resources", entry.kernel.resources);
   visit("schedule", entry.kernel.schedule);
   visit("object_bytes", entry.objectBytes);
   visit("ptx_bytes", entry.ptxBytes);
 }
 
-static void finish(const Entry &entry) {
-  const LaunchManifest &launch = entry.kernel.launch;
+static void finish(const LaunchManifest &launch) {
   require(!launch.symbol.empty(), "symbol", "given");
   require(launch.params.size() <= maxParams, "params", "at most 64");
   require(launch.threads >= 1 && launch.threads <= 1024, "threads", "from 1 to 1024");
   require(launch.rowBlocks >= 1 && launch.rowBlocks <= 65535, "row_blocks", "from 1 to 65535");
   require(launch.workgroupsPerUnit >= 1, "workgroups_per_unit", "at least 1");
 }
+
+static void finish(const Entry &entry) { finish(entry.kernel.launch); }
 
 namespace {
 
@@ -72,7 +74,7 @@ constexpr size_t maxManifestBytes = 16 << 20;
 constexpr size_t maxSpecBytes = 64 << 10;
 
 Entry entryFor(const Kernel &kernel) {
-  return {{kernel.spec, kernel.launch, kernel.resources, kernel.schedule, "", ""},
+  return {{kernel.spec, kernel.launch, kernel.resources, kernel.schedule, "", "", kernel.reduce},
           std::ssize(kernel.object),
           std::ssize(kernel.ptx)};
 }

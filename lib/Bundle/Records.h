@@ -34,6 +34,7 @@ void fields(KernelSpec &spec, auto &&visit) {
   visit("sinks", spec.sinks);
   visit("batch_invariant", spec.batchInvariant);
   visit("static_scale", spec.staticScale);
+  visit("variant", spec.variant);
   visit("batch_hint", spec.batchHint);
   visit("length_hint", spec.lengthHint);
   visit("schedule", spec.schedule);
@@ -45,8 +46,13 @@ inline void finish(KernelSpec &spec) {
 }
 
 template <typename T>
+concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
+
+template <typename T>
 Json encode(T &value) {
-  if constexpr (std::is_enum_v<T>) {
+  if constexpr (Optional<T>) {
+    return value ? encode(*value) : Json();
+  } else if constexpr (std::is_enum_v<T>) {
     return nameOf(value);
   } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
     return value;
@@ -74,7 +80,10 @@ inline void require(bool holds, const char *name, const char *kind) {
 
 template <typename T>
 void decode(Json &json, const char *name, T &value) {
-  if constexpr (std::is_enum_v<T>) {
+  if constexpr (Optional<T>) {
+    if (!json.is_null())
+      decode(json, name, value.emplace());
+  } else if constexpr (std::is_enum_v<T>) {
     require(json.is_string(), name, "a string");
     value = parseName<T>(json.get_ref<std::string &>(), name);
   } else if constexpr (std::is_same_v<T, std::string>) {

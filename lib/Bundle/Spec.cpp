@@ -9,7 +9,7 @@
 namespace mla {
 namespace {
 
-constexpr size_t maxScheduleLength = 1024;
+constexpr size_t maxScheduleLength = 1024, maxVariantLength = 128;
 
 void checkRange(const char *name, int value, int least, int most) {
   if (value < least || value > most)
@@ -65,6 +65,9 @@ void validate(const KernelSpec &spec) {
   if (spec.schedule.size() > maxScheduleLength || !std::ranges::all_of(spec.schedule, isPrintable))
     reject("schedule is ", quote(spec.schedule), "; it must be name=value pairs in at most ",
            maxScheduleLength, " ASCII characters");
+  if (spec.variant.size() > maxVariantLength || !std::ranges::all_of(spec.variant, isPrintable))
+    reject("variant is ", quote(spec.variant), "; it must be a name of at most ", maxVariantLength,
+           " ASCII characters");
 
   switch (spec.op) {
   case KernelOp::Decode:

@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 add_library(MLACRuntime STATIC
   CApi.cpp Checked.cpp CompilerLibrary.cpp Context.cpp CudaDevice.cpp DecodePlan.cpp
   Descriptions.cpp Device.cpp DiskCache.cpp Environment.cpp HipDevice.cpp Launcher.cpp Operand.cpp
-  Plans.cpp)
+  Overlap.cpp Plans.cpp)
 target_compile_definitions(MLACRuntime PRIVATE
   MLAC_VERSION="${PROJECT_VERSION}" MLAC_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 target_link_libraries(MLACRuntime PUBLIC MLACBundle ${CMAKE_DL_LIBS})

@@ -21,6 +21,7 @@ public:
     stride /= sizeof(int32_t);
     Entries entries(device, "indices", data, rows && columns ? (rows - 1) * stride + columns : 0);
     entries.rowStride = stride;
+    entries.isTable = true;
     return entries;
   }
 
@@ -32,10 +33,11 @@ public:
     return values[index];
   }
 
-  void cellWithin(int64_t row, int64_t column, int64_t least, int64_t most,
-                  const char *meaning) const {
-    if (int64_t value = values[row * rowStride + column]; value < least || value > most)
-      refuse(concat(row, ", ", column), value, least, most, meaning);
+  /// A negative index is no token.
+  void indexBelow(int64_t row, int64_t column, int64_t limit, const char *meaning,
+                  int64_t least = 0) const {
+    if (int64_t value = values[row * rowStride + column]; value >= limit || value < least)
+      refuse(isTable ? concat(row, ", ", column) : concat(column), value, 0, limit - 1, meaning);
   }
 
   /// An indptr starts at 0 or above, never falls, and ends at `most` or below.
@@ -58,6 +60,7 @@ private:
   const char *name;
   std::vector<int32_t> values;
   int64_t rowStride = 0;
+  bool isTable = false;
 };
 
 void checkQueries(Device &device, const KernelSpec &spec, const KernelArguments &run) {
@@ -88,7 +91,7 @@ void checkPageList(Device &device, const KernelSpec &spec, const KernelArguments
   checkLengths(starts, run.batch, spec.pageSize);
   Entries pages(device, "indices", run.indices, starts[run.batch]);
   for (int64_t i = starts[0]; i < starts[run.batch]; ++i)
-    pages.within(i, 0, run.kvPages - 1, "a page of kv");
+    pages.indexBelow(0, i, run.kvPages, "a page of kv");
   if (spec.pageSize == 1)
     return;
   Entries lastLengths(device, "last_page_len", run.lastPageLen, run.batch);
@@ -111,9 +114,9 @@ void checkTable(Device &device, const KernelSpec &spec, const KernelArguments &r
       reject("sequence ", row, " has ", length, " tokens; the most is ", most);
     for (int64_t column = 0; column * tokensAnEntry < length; ++column) {
       if (sparse)
-        table.cellWithin(row, column, -1, run.kvPages * spec.pageSize - 1, "a slot of kv or none");
+        table.indexBelow(row, column, run.kvPages * spec.pageSize, "a slot of kv", INT32_MIN);
       else
-        table.cellWithin(row, column, 0, run.kvPages - 1, "a page of kv");
+        table.indexBelow(row, column, run.kvPages, "a page of kv");
     }
   }
 }
@@ -140,18 +143,18 @@ void beginChecks(Device &device, const KernelArguments &arguments, void *stream)
   MLA_KERNEL_PARAMS(CHECK_OWNER)
 }
 
-void checkScale(Device &device, const char *name, const void *scale) {
+void checkScale(Device &device, const char *name, const void *scale, bool divides) {
   float value = 0;
   device.copy(&value, scale, sizeof value, Direction::ToHost);
-  if (!std::isfinite(value) || value < 0)
-    reject(name, " is ", value, "; it must be finite and not negative");
+  if (!std::isfinite(value) || value < 0 || (divides && value == 0))
+    reject(name, " is ", value, "; it must be finite and ", divides ? "above 0" : "not negative");
 }
 
 void checkDecodeContents(Device &device, const KernelSpec &spec, const KernelArguments &run) {
   if (run.qScale)
-    checkScale(device, "q_scale", run.qScale);
+    checkScale(device, "q_scale", run.qScale, /*divides=*/spec.staticScale);
   if (hasTensorScale(spec.kvFormat))
-    checkScale(device, "kv_scale", run.kvScale);
+    checkScale(device, "kv_scale", run.kvScale, /*divides=*/false);
   if (run.qoIndptr)
     checkQueries(device, spec, run);
   if (spec.indexing == Indexing::Packed)
@@ -164,7 +167,7 @@ void checkDecodeContents(Device &device, const KernelSpec &spec, const KernelArg
 
 void checkAppendContents(Device &device, const KernelSpec &spec, const KernelArguments &run) {
   if (hasTensorScale(spec.kvFormat))
-    checkScale(device, "kv_scale", run.kvScale);
+    checkScale(device, "kv_scale", run.kvScale, /*divides=*/true);
   Entries slots(device, "slots", run.slots, run.latentTokens);
   std::unordered_map<int64_t, int64_t> writers;
   for (int64_t i = 0; i < run.latentTokens; ++i) {

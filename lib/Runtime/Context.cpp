@@ -3,6 +3,7 @@
 #include "CompilerLibrary.h"
 #include "Environment.h"
 #include "mla/Bundle/BundleFile.h"
+#include "mla/Bundle/Files.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -144,7 +145,8 @@ LoadedKernel Context::find(const KernelSpec &given, bool moreQueries) {
     shipped = openShipped();
   KernelSpec asked = added.tuning.apply(given), tuned = shipped->tuning.apply(asked);
   record(tuned);
-  auto compiler = bundlesOnly ? std::nullopt : CompilerLibrary::find();
+  bool isVariant = !given.variant.empty();
+  auto compiler = bundlesOnly || isVariant ? std::nullopt : CompilerLibrary::find();
 
   std::vector<std::pair<Shelf *, const KernelSpec *>> places{
       {&added, &tuned}, {&added, &asked}, {&*shipped, &tuned}};
@@ -158,6 +160,9 @@ LoadedKernel Context::find(const KernelSpec &given, bool moreQueries) {
     if (auto kernel = shelf->find(*spec, moreQueries))
       return {kernel, nullptr, "bundle"};
   }
+  if (isVariant)
+    fail(MLAC_NO_KERNEL, "no loaded bundle has the variant ", quote(given.variant),
+         " of this decode: ", toJson(given));
   if (gpu->isAbsent())
     return {std::make_shared<Kernel>(Kernel{.spec = tuned}), nullptr, "none"};
   if (!compiler)
@@ -195,10 +200,10 @@ LoadedKernel Context::compile(const KernelSpec &spec, const CompilerLibrary &com
 LoadedKernel Context::load(const KernelSpec &spec, bool moreQueries) {
   LoadedKernel loaded = find(spec, moreQueries);
   std::lock_guard lock(mutex);
-  Handle &function = functions[loaded.kernel];
-  if (!function)
-    function = gpu->load(*loaded.kernel);
-  loaded.function = function;
+  Handle &module = modules[loaded.kernel];
+  if (!module)
+    module = gpu->load(*loaded.kernel);
+  loaded.module = module;
   return loaded;
 }
 

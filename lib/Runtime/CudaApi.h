@@ -27,6 +27,7 @@
   X(cuMemcpyDtoH_v2, void *, const void *, size_t)                                                 \
   X(cuMemcpyDtoD_v2, void *, const void *, size_t)                                                 \
   X(cuMemsetD8_v2, void *, unsigned char, size_t)                                                  \
+  X(cuMemsetD8Async, void *, unsigned char, size_t, void *)                                        \
   X(cuPointerGetAttribute, void *, int, const void *)                                              \
   X(cuModuleLoadData, void **, const void *)                                                       \
   X(cuModuleUnload, void *)                                                                        \

@@ -90,6 +90,11 @@ public:
     CALL(cuStreamSynchronize, nullptr);
   }
 
+  void clear(void *to, size_t size, void *stream) override {
+    Current current(*this);
+    CALL(cuMemsetD8Async, to, 0, size, stream);
+  }
+
   bool isForeign(const void *pointer) override {
     Current current(*this);
     int owner = -1;
@@ -100,7 +105,7 @@ public:
   Handle load(const Kernel &kernel) override {
     Current current(*this);
     RelaxedCapture relaxed = outsideCaptures();
-    void *loaded = nullptr, *function = nullptr;
+    void *loaded = nullptr;
     // The driver may load lazily, and so read the image later.
     auto image = std::make_shared<std::string>(kernel.object.empty() ? kernel.ptx : kernel.object);
     int error = api.cuModuleLoadData(&loaded, image->c_str());
@@ -110,11 +115,17 @@ public:
       error = api.cuModuleLoadData(&loaded, image->c_str());
     }
     api.check(error, "cuModuleLoadData");
-    Handle module = ownInContext(loaded, api.cuModuleUnload, image);
-    CALL(cuModuleGetFunction, &function, loaded, kernel.launch.symbol.c_str());
-    if (int bytes = kernel.launch.dynamicSharedBytes)
+    return ownInContext(loaded, api.cuModuleUnload, image);
+  }
+
+  void *function(void *module, const LaunchManifest &manifest) override {
+    Current current(*this);
+    RelaxedCapture relaxed = outsideCaptures();
+    void *function = nullptr;
+    CALL(cuModuleGetFunction, &function, module, manifest.symbol.c_str());
+    if (int bytes = manifest.dynamicSharedBytes)
       CALL(cuFuncSetAttribute, function, cuda::functionMaxDynamicSharedBytes, bytes);
-    return {module, function};
+    return function;
   }
 
   void launch(void *function, const LaunchManifest &manifest, int workgroups, void **params,

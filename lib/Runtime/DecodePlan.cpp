@@ -2,10 +2,13 @@
 
 #include "Checked.h"
 #include "Operand.h"
+#include "Overlap.h"
 #include "mla/Runtime/Plan.h"
 
+#include <atomic>
 #include <bit>
 #include <cmath>
+#include <random>
 
 namespace mla {
 namespace {
@@ -17,6 +20,17 @@ float positive(const char *name, float value) {
   if (!std::isfinite(value) || value <= 0)
     reject(name, " is ", value, "; it must be finite and above 0");
   return value;
+}
+
+/// A number that no other call has, and that a workspace holds only if this call has put it there.
+int64_t nextNonce() {
+  // The step is odd, so no value repeats, and large, so that neighbours differ in all bytes.
+  constexpr uint64_t step = 0x9e3779b97f4a7c15;
+  static std::atomic<uint64_t> last = [] {
+    std::random_device source;
+    return std::uniform_int_distribution<uint64_t>()(source);
+  }();
+  return static_cast<int64_t>(last.fetch_add(step, std::memory_order_relaxed));
 }
 
 } // namespace
@@ -42,10 +56,10 @@ DecodePlan::DecodePlan(Context &context, const mlac_decode_desc &desc)
       gridIsFixed(desc.workgroups || launcher.kernel().launch.workgroups) {
   const LaunchManifest &manifest = launcher.kernel().launch;
   size_t workgroups = static_cast<size_t>(grid) * manifest.rowBlocks;
-  workspaceSize = workgroups * manifest.scratchBytesPerWorkgroup;
-  size_t bytes = placeholderBytes + workgroups * manifest.counterBytesPerWorkgroup;
-  zeros = context.device().allocate(bytes);
-  context.device().fill(zeros.get(), 0, bytes);
+  counterBytes = workgroups * manifest.counterBytesPerWorkgroup;
+  workspaceSize = workgroups * manifest.scratchBytesPerWorkgroup + counterBytes;
+  zeros = context.device().allocate(placeholderBytes);
+  context.device().fill(zeros.get(), 0, placeholderBytes);
   describe(gridIsFixed ? grid : evenGrid(grid, desc.batch_hint));
 }
 
@@ -128,7 +142,20 @@ KernelArguments DecodePlan::bind(const mlac_decode_args &args) const {
 
   checkWorkspace(args.workspace, args.workspace_size, workspaceSize);
   run.scratch = workspaceSize ? args.workspace : nullptr;
-  run.counters = static_cast<char *>(zeros.get()) + placeholderBytes;
+  run.nonce = nextNonce();
+  if (counterBytes)
+    run.counters = static_cast<char *>(args.workspace) + (workspaceSize - counterBytes);
+  requireApart({{"out", args.out}, {"lse", args.lse}, {"workspace", run.scratch, workspaceSize}},
+               {{"q", args.q},
+                {"q_scale", args.q_scale},
+                {"kv", args.kv},
+                {"kv_scale", args.kv_scale},
+                {"qo_indptr", args.qo_indptr},
+                {"kv_indptr", args.kv_indptr},
+                {"indices", args.indices},
+                {"last_page_len", args.last_page_len},
+                {"lengths", args.lengths},
+                {"sinks", args.sinks}});
   run.workgroups = gridIsFixed ? grid : evenGrid(grid, run.batch);
 
   // An empty tensor has no address that an index could be clamped to.
@@ -154,6 +181,8 @@ void DecodePlan::run(const mlac_decode_args &args) const {
     beginChecks(launcher.device(), arguments, args.stream);
     checkDecodeContents(launcher.device(), spec, arguments);
   }
+  if (counterBytes)
+    launcher.device().clear(arguments.counters, counterBytes, args.stream);
   launcher.launch(arguments, args.stream);
 }
 

@@ -70,6 +70,7 @@ KernelSpec specFor(const mlac_decode_desc &desc, const std::string &target) {
   spec.sinks = desc.flags & MLAC_SINKS;
   spec.batchInvariant = desc.flags & MLAC_BATCH_INVARIANT;
   spec.staticScale = desc.flags & MLAC_STATIC_SCALE;
+  spec.variant = desc.variant ? desc.variant : "";
   spec.batchHint = roundHint(desc.batch_hint);
   spec.lengthHint = roundHint(desc.length_hint);
   spec.schedule = desc.schedule ? desc.schedule : "";

@@ -25,8 +25,10 @@ public:
     std::memcpy(to, from, size);
   }
   void fill(void *to, uint8_t byte, size_t size) override { std::memset(to, byte, size); }
+  void clear(void *, size_t, void *) override { refuse(); }
   bool isForeign(const void *) override { return false; }
   Handle load(const Kernel &) override { return nullptr; }
+  void *function(void *, const LaunchManifest &) override { return nullptr; }
   void launch(void *, const LaunchManifest &, int, void **, void *) override { refuse(); }
   Handle createStream() override { return nullptr; }
   void synchronize(void *) override {}

@@ -134,6 +134,11 @@ public:
     CALL(hipStreamSynchronize, nullptr);
   }
 
+  void clear(void *to, size_t size, void *stream) override {
+    Current current(*this);
+    CALL(hipMemsetAsync, to, 0, size, stream);
+  }
+
   bool isForeign(const void *pointer) override {
     int owner = facts.ordinal;
     if (api.hipPointerGetAttribute &&
@@ -149,14 +154,22 @@ public:
     Current current(*this);
     auto file = std::make_shared<CodeFile>(kernel.object);
     auto code = std::make_shared<std::string>(file->path.empty() ? kernel.object : "");
-    void *loaded = nullptr, *function = nullptr;
+    void *loaded = nullptr;
     if (file->path.empty())
       CALL(hipModuleLoadData, &loaded, code->data());
     else
       CALL(hipModuleLoad, &loaded, file->path.c_str());
-    Handle module = own(loaded, [this, file, code](void *each) { CALL(hipModuleUnload, each); });
-    CALL(hipModuleGetFunction, &function, loaded, kernel.launch.symbol.c_str());
-    return {module, function};
+    return own(loaded, [this, file, code](void *each) {
+      RelaxedCapture relaxed = outsideCaptures();
+      CALL(hipModuleUnload, each);
+    });
+  }
+
+  void *function(void *module, const LaunchManifest &manifest) override {
+    Current current(*this);
+    void *function = nullptr;
+    CALL(hipModuleGetFunction, &function, module, manifest.symbol.c_str());
+    return function;
   }
 
   void launch(void *function, const LaunchManifest &manifest, int workgroups, void **params,

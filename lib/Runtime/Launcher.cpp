@@ -31,8 +31,14 @@ uint16_t offsetOf(const KernelParam &param) {
 Launcher::Launcher(Context &context, const KernelSpec &spec, bool moreQueries)
     : gpu(context.device().shared_from_this()), loaded(context.load(spec, moreQueries)) {
   const LaunchManifest &manifest = kernel().launch;
-  for (const KernelParam &param : manifest.params)
-    offsets.push_back(offsetOf(param));
+  auto add = [&](const LaunchManifest &each) {
+    launches.push_back({&each, gpu->function(loaded.module.get(), each), {}});
+    for (const KernelParam &param : each.params)
+      launches.back().offsets.push_back(offsetOf(param));
+  };
+  add(manifest);
+  if (const std::optional<LaunchManifest> &reduce = kernel().reduce)
+    add(*reduce);
   int64_t places = int64_t{gpu->info().computeUnits} * manifest.workgroupsPerUnit;
   full = std::clamp<int64_t>(
       manifest.workgroups ? manifest.workgroups : places / manifest.rowBlocks, 1, maxWorkgroups);
@@ -43,7 +49,7 @@ int Launcher::gridFor(int64_t items) const {
   return std::clamp<int64_t>((items + step - 1) / step, 1, full);
 }
 
-std::array<void *, maxParams> Launcher::bind(KernelArguments &arguments) const {
+std::array<void *, maxParams> Launcher::Function::bind(KernelArguments &arguments) const {
   std::array<void *, maxParams> params;
   for (size_t i = 0; i < offsets.size(); ++i)
     params[i] = reinterpret_cast<char *>(&arguments) + offsets[i];
@@ -51,7 +57,9 @@ std::array<void *, maxParams> Launcher::bind(KernelArguments &arguments) const {
 }
 
 void Launcher::launch(KernelArguments &arguments, void *stream) const {
-  gpu->launch(function(), kernel().launch, arguments.workgroups, bind(arguments).data(), stream);
+  for (const Function &function : launches)
+    gpu->launch(function.handle, *function.manifest, arguments.workgroups,
+                function.bind(arguments).data(), stream);
 }
 
 } // namespace mla

@@ -11,7 +11,6 @@ constexpr int64_t maxSpan = int64_t{1} << 56;
 constexpr int64_t maxTokenStride = 8 << 20;
 
 constexpr std::array dtypeNames{"bf16", "f16", "fp8", "fp8_fnuz", "f32", "i32", "u8"};
-constexpr std::array dtypeBytes{2, 2, 1, 1, 4, 4, 1};
 
 [[noreturn]] void rejectType(const char *name, int32_t dtype, std::initializer_list<int32_t> list) {
   std::string allowed;

@@ -10,6 +10,8 @@
 namespace mla {
 
 inline constexpr int vectorAlignment = 16;
+/// By mlac_dtype.
+inline constexpr std::array dtypeBytes{2, 2, 1, 1, 4, 4, 1};
 
 inline bool isPresent(const mlac_tensor &tensor) { return tensor.data || tensor.rank != 0; }
 

@@ -3,6 +3,7 @@
 #include "Checked.h"
 #include "Descriptions.h"
 #include "Operand.h"
+#include "Overlap.h"
 #include "mla/Runtime/Plan.h"
 
 #include <climits>
@@ -39,6 +40,8 @@ void MergePlan::run(const mlac_merge_args &args) const {
 
   KernelArguments run;
   bindOutputs(spec, args.out, args.lse, parts.size(1), run);
+  requireApart({{"out", args.out}, {"lse", args.lse}},
+               {{"parts", args.parts}, {"part_lse", args.part_lse}});
   run.parts = parts.data;
   run.partCount = parts.size(0);
   run.partTokens = parts.size(1);
@@ -80,6 +83,8 @@ void AppendPlan::run(const mlac_append_args &args) const {
                   .hasSize(0, latent.size(0), "the tokens of latent")
                   .data;
   bindCache(spec, args.kv, args.kv_scale, run);
+  requireApart({{"kv", args.kv}, {"kv_scale", args.kv_scale}},
+               {{"latent", args.latent}, {"rotary", args.rotary}, {"slots", args.slots}});
   run.workgroups = launcher.gridFor(run.latentTokens);
   if (run.latentTokens == 0)
     return;
@@ -120,6 +125,9 @@ void QuantizePlan::run(const mlac_quantize_args &args) const {
   run.output = output.data;
   run.scale = scalarOperand("scale", args.scale);
   run.maxima = amax ? args.workspace : nullptr;
+  requireApart(
+      {{"output", args.output}, {"scale", args.scale}, {"workspace", run.maxima, workspaceSize}},
+      {{"input", args.input}});
   if (input.elements == 0 && amax)
     reject("input is empty, so it has no largest value to set the scale by");
   if (input.elements == 0)
@@ -127,7 +135,7 @@ void QuantizePlan::run(const mlac_quantize_args &args) const {
   if (checked) {
     beginChecks(launcher.device(), run, args.stream);
     if (!amax)
-      checkScale(launcher.device(), "scale", run.scale);
+      checkScale(launcher.device(), "scale", run.scale, /*divides=*/true);
   }
   if (amax) {
     run.workgroups = run.maximaSize = amax->gridFor(input.elements);

@@ -41,8 +41,9 @@ bool multiplies(Device &device, const Kernel &kernel, int m, int n, int k) {
   std::vector<void *> params;
   for (const KernelParam &param : kernel.launch.params)
     params.push_back(named.at(param.name));
-  Handle function = device.load(kernel);
-  device.launch(function.get(), kernel.launch, (m + 31) / 32 * (n / 64), params.data(), nullptr);
+  Handle module = device.load(kernel);
+  device.launch(device.function(module.get(), kernel.launch), kernel.launch,
+                (m + 31) / 32 * (n / 64), params.data(), nullptr);
   device.synchronize(nullptr);
 
   std::vector<uint8_t> c = deviceC.download();
@@ -68,7 +69,15 @@ bool runGemm(Session &session, const Kernel &kernel) {
 
 bool runCappedDecode(Session &session, const Kernel &kernel) {
   Problem problem = generateProblem({.spec = kernel.spec, .lengths = {300, 0, 5, 130}});
-  mlac::Plan plan = session.api.plan(describeDecode(problem.spec, MLAC_CHECKED, /*workgroups=*/3));
+  mlac_decode_desc desc = describeDecode(problem.spec, MLAC_CHECKED, /*workgroups=*/3);
+  desc.variant = nullptr;
+  if (mlac_plan *plain = nullptr;
+      mlac_plan_decode(session.api.get(), &desc, &plain) != MLAC_NO_KERNEL) {
+    std::cout << "it is served as the plain decode\n";
+    return false;
+  }
+  desc.variant = "capped_decode";
+  mlac::Plan plan = session.api.plan(desc);
   Result result = DeviceProblem(session.device(), problem).run(plan);
   Accuracy uncapped = compare(problem.spec, solve(problem), result);
 

@@ -292,24 +292,6 @@ TEST_F(Features, AnyNumberOfWorkgroups) {
   }
 }
 
-TEST_F(Features, CountersAreZeroBeforeAndAfterALaunch) {
-  constexpr int workgroups = 9;
-  Problem problem = generateProblem(paged({700, 3, 200}));
-  mlac::Plan planned = plan(problem.spec, 0, workgroups);
-  DeviceProblem tensors(device(), problem);
-  tensors.prepare(planned);
-  const auto &decode = static_cast<const DecodePlan &>(*planned.get());
-  const LaunchManifest &manifest = decode.launcher.kernel().launch;
-  std::vector<uint8_t> counters(workgroups * manifest.rowBlocks *
-                                manifest.counterBytesPerWorkgroup);
-  for (int launches = 0; launches < 2 && !counters.empty(); ++launches) {
-    device().copy(counters.data(), decode.bind(tensors.args).counters, counters.size(),
-                  Direction::ToHost);
-    EXPECT_EQ(std::ranges::count(counters, 0), std::ssize(counters)) << "after " << launches;
-    expectAccurate(problem, tensors.run(planned));
-  }
-}
-
 TEST_F(Features, SameBitsOnEveryRun) {
   covers("The same bits on every run");
   for (KvFormat format : mainFormats()) {

@@ -130,7 +130,8 @@ void Testbed::timeHost(const mlac::Plan &plan, Json &record) {
   tensors.prepare(plan);
   const auto &decode = static_cast<const DecodePlan &>(*plan.get());
   KernelArguments arguments = decode.bind(tensors.args);
-  auto params = decode.launcher.bind(arguments);
+  const Launcher::Function &function = decode.launcher.functions().front();
+  auto params = function.bind(arguments);
 
   auto timeRound = [&](auto &&call) {
     std::chrono::duration<double, std::micro> elapsed;
@@ -151,8 +152,8 @@ void Testbed::timeHost(const mlac::Plan &plan, Json &record) {
   for (int i = 0; i < rounds; ++i) {
     runs.push_back(timeRound([&] { plan.run(tensors.args); }));
     launches.push_back(timeRound([&] {
-      device.launch(decode.launcher.function(), decode.launcher.kernel().launch,
-                    arguments.workgroups, params.data(), stream.get());
+      device.launch(function.handle, *function.manifest, arguments.workgroups, params.data(),
+                    stream.get());
     }));
   }
   record["run_microseconds"] = median(runs);

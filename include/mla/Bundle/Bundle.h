@@ -11,7 +11,7 @@
 
 namespace mla {
 
-inline constexpr uint32_t bundleVersion = 1;
+inline constexpr uint32_t bundleVersion = 2;
 inline constexpr size_t maxBundleBytes = size_t{2} << 30;
 inline constexpr int maxWorkgroups = 1024; ///< The largest x extent of any kernel's grid.
 inline constexpr int maxSequenceTokens = 1 << 25;

@@ -6,6 +6,7 @@
 #include "mla/Bundle/KernelSpec.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,8 +30,8 @@ struct LaunchManifest {
   int workgroups = 0;        ///< The grid's x extent, or 0 to let the planner choose.
   int itemsPerWorkgroup = 0; ///< Other ops than decode: what one workgroup takes in one step.
   int64_t scratchBytesPerWorkgroup = 0;
-  int counterBytesPerWorkgroup = 0;
-  bool dependentLaunch = false; ///< The kernel itself waits for its predecessor in the stream.
+  int counterBytesPerWorkgroup = 0; ///< In bundles of version 1: zeroed before each launch.
+  bool dependentLaunch = false;     ///< The kernel itself waits for its predecessor in the stream.
 };
 
 /// What the code uses, as the vendor's tools report it; 0 where they do not.
@@ -48,6 +49,8 @@ struct Kernel {
   std::string schedule; ///< The whole schedule, in the form of KernelSpec::schedule.
   std::string object;   ///< An AMD code object or a cubin; empty where only PTX was made.
   std::string ptx;
+  /// A split reduce in the same code, which follows `launch` on the same grid.
+  std::optional<LaunchManifest> reduce;
 };
 
 } // namespace mla

@@ -47,6 +47,8 @@ struct KernelSpec {
   bool batchInvariant = false;
   /// Decode: a 16-bit Q is quantized by the caller's scale. Quantize: the scale is an input.
   bool staticScale = false;
+  /// Names a kernel that was compiled from IR, and computes something other than the plain op.
+  std::string variant;
 
   // These choose the schedule. A kernel is right for any batch and length, whatever they say.
   int batchHint = 0;    ///< 0 if unknown.

@@ -18,7 +18,7 @@ class CompilerLibrary;
 
 struct LoadedKernel {
   std::shared_ptr<const Kernel> kernel;
-  Handle function;
+  Handle module;
   const char *origin; ///< "bundle", "cache", "compiler", or "none" on a stand-in device.
 };
 
@@ -83,7 +83,7 @@ private:
   std::optional<Shelf> shipped; ///< Opened for the first plan.
   bool bundlesOnly = false;
   std::map<std::string, Compiled> compiled; ///< By the spec's JSON.
-  std::map<std::shared_ptr<const Kernel>, Handle> functions;
+  std::map<std::shared_ptr<const Kernel>, Handle> modules;
   std::set<std::string> recorded;
 };
 

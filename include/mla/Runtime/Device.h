@@ -43,11 +43,15 @@ public:
   /// These two have finished when they return.
   virtual void copy(void *to, const void *from, size_t size, Direction direction) = 0;
   virtual void fill(void *to, uint8_t byte, size_t size) = 0;
+  /// Puts the zeroing of some bytes on a stream.
+  virtual void clear(void *to, size_t size, void *stream) = 0;
   /// Whether the driver says that this device cannot reach `pointer`, or that another one holds it.
   virtual bool isForeign(const void *pointer) = 0;
 
-  /// The kernel's function, which keeps its module loaded.
+  /// The kernel's module.
   virtual Handle load(const Kernel &kernel) = 0;
+  /// One of a module's functions, which lives as long as the module.
+  virtual void *function(void *module, const LaunchManifest &manifest) = 0;
   virtual void launch(void *function, const LaunchManifest &manifest, int workgroups, void **params,
                       void *stream) = 0;
 

@@ -42,6 +42,7 @@ namespace mla {
   X(int64_t, lseStride0, "lse.stride0")                                                            \
   X(int64_t, lseStride1, "lse.stride1")                                                            \
   X(void *, scratch, "scratch")                                                                    \
+  X(int64_t, nonce, "scratch.nonce")                                                               \
   X(void *, counters, "scratch.counters")                                                          \
   X(void *, latent, "latent")                                                                      \
   X(int64_t, latentTokens, "latent.size0")                                                         \
@@ -80,22 +81,31 @@ public:
   const Kernel &kernel() const { return *loaded.kernel; }
   const char *origin() const { return loaded.origin; }
   Device &device() const { return *gpu; }
-  void *function() const { return loaded.function.get(); }
 
   /// The x extent that the manifest names, or else the one that fills the device once.
   int fullGrid() const { return full; }
   /// The x extent for a kernel that walks `items` in steps: enough for one step, at most fullGrid.
   int gridFor(int64_t items) const;
 
-  /// The driver's list of parameters, which points into `arguments`.
-  std::array<void *, maxParams> bind(KernelArguments &arguments) const;
   /// The grid's x extent is `arguments.workgroups`.
   void launch(KernelArguments &arguments, void *stream) const;
+
+  /// One of the kernel's functions.
+  struct Function {
+    const LaunchManifest *manifest;
+    void *handle;
+    std::vector<uint16_t> offsets; ///< Of each of its parameters in KernelArguments.
+
+    /// The driver's list of parameters, which points into `arguments`.
+    std::array<void *, maxParams> bind(KernelArguments &arguments) const;
+  };
+  /// In the order in which they are launched.
+  const std::vector<Function> &functions() const { return launches; }
 
 private:
   std::shared_ptr<Device> gpu;
   LoadedKernel loaded;
-  std::vector<uint16_t> offsets; ///< Of each of the kernel's parameters in KernelArguments.
+  std::vector<Function> launches;
   int full;
 };
 

@@ -46,7 +46,8 @@ private:
   bool ragged;
   int grid;
   bool gridIsFixed;
-  Handle zeros; ///< What stands in for an empty tensor, and then the counters.
+  size_t counterBytes; ///< At the end of the workspace.
+  Handle zeros;        ///< What stands in for an empty tensor.
 };
 
 class MergePlan : public mlac_plan {

@@ -33,8 +33,8 @@ def _read_bundle(path: Path) -> Iterator[tuple[dict[str, Any], bytes]]:
     """Each kernel's manifest entry and code object. docs/tools.md gives the format."""
     data = path.read_bytes()
     magic, version, checksum, manifest_size = _BUNDLE_HEADER.unpack_from(data.ljust(_BUNDLE_HEADER.size))
-    if (magic, version, checksum) != (b"MLACBNDL", 1, zlib.crc32(data[_BUNDLE_HEADER.size - 8 :])):
-        raise Error(f"{path} is not an intact bundle of version 1")
+    if (magic, version, checksum) != (b"MLACBNDL", 2, zlib.crc32(data[_BUNDLE_HEADER.size - 8 :])):
+        raise Error(f"{path} is not an intact bundle of version 2")
     start = _BUNDLE_HEADER.size + manifest_size
     for entry in json.loads(data[_BUNDLE_HEADER.size : start])["kernels"]:
         yield entry, data[start : start + entry["object_bytes"]]

@@ -50,6 +50,10 @@ protected:
   mlac::Context context{*new mlac_context(makeStandIn("gfx950"))};
   Recipe recipe{.lengths = {20, 5}};
   alignas(16) char memory[64] = {};
+
+  /// An address far from all others. Nothing runs, so nothing needs to be there.
+  void *unused() { return memory + (++unusedCount << 40); }
+  int64_t unusedCount = 0;
 };
 
 #define EXPECT_RUN_REFUSED(change, words) EXPECT_TRUE(runRefuses(words, [&](Args &a) { change; }))
@@ -148,11 +152,29 @@ TEST_F(Arguments, TheFormsThatEnginesPassAreAccepted) {
   EXPECT_RUN_ACCEPTED(a.q.strides[1] = 0);
 }
 
+TEST_F(Arguments, WhatIsWrittenNeedsMemoryOfItsOwn) {
+  EXPECT_RUN_REFUSED(a.out.data = a.q.data, "out overlaps q");
+  EXPECT_RUN_REFUSED(a.lse.data = a.out.data; shift(a.lse.data, 1024), "lse overlaps out");
+  EXPECT_RUN_REFUSED(a.q.data = a.kv.data = unused(); a.lse.data = a.q.data, "lse overlaps q");
+  EXPECT_RUN_REFUSED(a.kv_indptr.data = a.lse.data, "lse overlaps kv_indptr");
+  // Each row of one buffer holds a row of q, and then one of out.
+  auto interleave = [&](Args &a, int start) {
+    a.q.data = a.out.data = unused();
+    shift(a.out.data, 2 * start);
+    a.q.strides[1] = a.out.strides[1] = 576 + 512;
+    a.q.strides[0] = a.out.strides[0] = 16 * (576 + 512);
+  };
+  EXPECT_RUN_ACCEPTED(interleave(a, 576));
+  EXPECT_RUN_REFUSED(interleave(a, 568), "out overlaps q");
+  EXPECT_RUN_REFUSED(interleave(a, 584), "out overlaps q");
+}
+
 TEST_F(Arguments, ACheckedPlanRefusesASequenceAboveTheLimit) {
   int32_t starts[] = {0, 1, 1 + maxSequenceTokens};
   recipe.spec.indexing = Indexing::Packed;
   recipe.spec.pageSize = 1;
   auto lengthen = [&](Args &args) {
+    args.kv.data = unused();
     args.kv.shape[0] = starts[2];
     args.kv_indptr.data = starts;
   };
@@ -228,10 +250,12 @@ TEST_F(Arguments, NullHandlesAndWrongPlansAreRefused) {
 TEST_F(Arguments, MergeChecksItsTensors) {
   mlac::Plan plan = context.plan(mlac_merge_desc{sizeof(mlac_merge_desc), 16, 512});
   auto args = mlac::make<mlac_merge_args>();
-  args.parts = mlac::dense(memory, MLAC_BF16, {2, 3, 16, 512});
-  args.part_lse = mlac::dense(memory, MLAC_F32, {2, 3, 16});
-  args.out = mlac::dense(memory, MLAC_BF16, {3, 16, 512});
+  args.parts = mlac::dense(unused(), MLAC_BF16, {2, 3, 16, 512});
+  args.part_lse = mlac::dense(unused(), MLAC_F32, {2, 3, 16});
+  args.out = mlac::dense(unused(), MLAC_BF16, {3, 16, 512});
   EXPECT_REFUSED(plan.run(args), "nothing runs", MLAC_NO_DEVICE);
+  args.out.data = args.parts.data;
+  EXPECT_REFUSED(plan.run(args), "out overlaps parts");
   args.part_lse.shape[0] = 1;
   EXPECT_REFUSED(plan.run(args), "part_lse.shape[0] is 1; it must be 2");
 }
@@ -241,29 +265,33 @@ TEST_F(Arguments, AppendChecksItsSlots) {
       sizeof(mlac_append_desc), {MLAC_KV_BF16, 512, 64, 16}, MLAC_BF16, MLAC_CHECKED});
   int32_t slots[] = {3, -1, 31};
   auto args = mlac::make<mlac_append_args>();
-  args.latent = mlac::dense(memory, MLAC_BF16, {3, 512});
+  args.latent = mlac::dense(unused(), MLAC_BF16, {3, 512});
   args.slots = mlac::dense(slots, MLAC_I32, {3});
-  args.kv = mlac::dense(memory, MLAC_BF16, {2, 16, 576});
+  args.kv = mlac::dense(unused(), MLAC_BF16, {2, 16, 576});
   EXPECT_REFUSED(plan.run(args), "rotary is missing");
-  args.rotary = mlac::dense(memory, MLAC_BF16, {3, 64});
+  args.rotary = mlac::dense(unused(), MLAC_BF16, {3, 64});
   EXPECT_REFUSED(plan.run(args), "nothing runs", MLAC_NO_DEVICE);
   slots[2] = 32;
   EXPECT_REFUSED(plan.run(args), "slots[2] is 32; it must be from 0 to 31");
   slots[2] = 3;
   EXPECT_REFUSED(plan.run(args), "slots[2] is 3, and so is slots[0]");
+  args.rotary.data = args.kv.data;
+  EXPECT_REFUSED(plan.run(args), "kv overlaps rotary");
 }
 
 TEST_F(Arguments, QuantizeChecksItsTensors) {
   mlac::Plan plan =
       context.plan(mlac_quantize_desc{sizeof(mlac_quantize_desc), MLAC_F32, MLAC_FP8});
   auto args = mlac::make<mlac_quantize_args>();
-  args.input = mlac::dense(memory, MLAC_F32, {3, 5});
-  args.output = mlac::dense(memory, MLAC_FP8, {15});
-  args.scale = mlac::dense(memory, MLAC_F32, {1});
+  args.input = mlac::dense(unused(), MLAC_F32, {3, 5});
+  args.output = mlac::dense(unused(), MLAC_FP8, {15});
+  args.scale = mlac::dense(unused(), MLAC_F32, {1});
   EXPECT_REFUSED(plan.run(args), "workspace_size is 0");
   args.workspace = memory;
   args.workspace_size = sizeof memory;
   EXPECT_REFUSED(plan.run(args), "nothing runs", MLAC_NO_DEVICE);
+  args.workspace = args.input.data;
+  EXPECT_REFUSED(plan.run(args), "workspace overlaps input");
   args.output.shape[0] = 14;
   EXPECT_REFUSED(plan.run(args), "output has 14 elements; it must have input's 15");
   args.input.strides[0] = 8;

@@ -73,8 +73,8 @@ TEST(StoredFormats, TheFieldsOfAbiVersion1StayInPlace) {
 
 TEST(StoredFormats, NewerVersionsAreRefusedByName) {
   std::string bundle(bundleOfVersion1);
-  bundle[8] = 2;
-  EXPECT_REFUSED(readBundle(bundle), "format version 2", MLAC_NEWER_VERSION);
+  bundle[8] = 3;
+  EXPECT_REFUSED(readBundle(bundle), "format version 3", MLAC_NEWER_VERSION);
   EXPECT_REFUSED(TuningTable::parse(R"({"format":"mlac-tuning","version":7,"new":1})"),
                  "format version 7", MLAC_NEWER_VERSION);
 }

@@ -28,6 +28,10 @@ LogicalResult nameArguments(func::FuncOp kernel, Operation *launch) {
   return success();
 }
 
+bool isVariant(DecodeOp op) {
+  return !op.getScores().empty() || !llvm::all_of(op.getOperands(), llvm::IsaPred<BlockArgument>);
+}
+
 struct SelectSchedule : impl::SelectScheduleBase<SelectSchedule> {
   using Base::Base;
 
@@ -64,6 +68,8 @@ struct SelectSchedule : impl::SelectScheduleBase<SelectSchedule> {
     spec.lengthHint = length;
     spec.schedule = schedule;
     spec = canonical(spec);
+    if (auto decode = dyn_cast<DecodeOp>(launches.front()); decode && isVariant(decode))
+      spec.variant = kernel.getName();
     validate(spec);
 
     auto given = kernel->getAttrOfType<ScheduleAttr>(scheduleAttrName);
