@@ -1,58 +1,74 @@
 #!/usr/bin/env python3
-"""Holds the timing model against the times that others have published for AITER on an MI355X.
+"""Holds the timing model against what others measured on AMD hardware.
 
-Those times include a fixed cost on the host, of 20 to 120 µs, that no kernel accounts for. So each row compares what
-a larger shape adds to a smaller one from the same source. Large shapes run on a part of the chip, with that part of
-the batch.
+benchmarks/sim_calibrate.py                        # the microbenchmarks
+benchmarks/sim_calibrate.py --aiter ../aiter       # and AITER's published times
+benchmarks/sim_calibrate.py --hip libamdhip64.so   # and the microbenchmarks timed on the first GPU, which must be idle
+
+It exits with 1 if the model is more than 25% from a published microbenchmark.
 """
 
 from __future__ import annotations
 
-from functools import cache
+import os
+import sys
+from pathlib import Path
+from statistics import mean
 
-from simkit.aiter import DECODERS
 from simkit.cli import make_parser, open_simulator, print_header, print_row
-from simkit.runs import choose_divisor, run_aiter
-
-# Kernel, two shapes with their published microseconds, and whether a constant was fitted to the row.
-# fp8 and bf16: gpu-mode/reference-kernels, problems/amd_202602/mixed-mla. bf16 Q: an entry to that leaderboard.
-PUBLISHED = [
-    ("gfx950-fp8", (64, 8192), 171, (256, 8192), 349, True),
-    ("gfx950-fp8", (4, 1024), 118, (64, 8192), 171, False),
-    ("gfx950-bf16", (64, 8192), 353, (256, 8192), 814, True),
-    ("gfx950-bf16", (4, 1024), 162, (64, 8192), 353, False),
-    ("gfx950-bf16q-fp8", (4, 1024), 29.7, (32, 8192), 92.5, True),
-    ("gfx950-bf16q-fp8", (4, 1024), 29.7, (256, 1024), 88.7, False),
-]
-# The reference asks for this many splits at most.
-MOST_SPLITS = 32
-MOST_TOKENS = 1 << 14
+from simkit.hip import COMPUTE_UNITS, Hip, Simulator
+from simkit.microbenchmarks import MICROBENCHMARKS, TOLERANCE, measure, model
+from simkit.published import PUBLISHED, model_published
 
 
-def main() -> None:
-    parser = make_parser(__doc__, aiter=True)
-    arguments = parser.parse_args()
-    simulator = open_simulator(parser, arguments)
+def print_microbenchmarks(simulator: Simulator, arch: str, gpu: Hip | None) -> bool:
+    columns = ["", "published for MI355X", f"modelled for {arch}", "error"] + ["measured on this GPU"] * bool(gpu)
+    print_header("Microbenchmarks", columns)
+    errors = []
+    for benchmark in MICROBENCHMARKS:
+        modelled = model(simulator, benchmark, arch)
+        errors.append(modelled / benchmark.published - 1)
+        cells = [f"{benchmark.published:.2f} {benchmark.unit}", f"{modelled:.2f}"]
+        cells.append(f"{errors[-1]:+.0%}" if arch == "gfx950" else "")
+        if gpu:
+            cells.append(f"{measure(gpu, simulator.kernels, benchmark, arch):.2f}")
+        print_row(benchmark.name, *cells)
+    return arch != "gfx950" or max(map(abs, errors)) <= TOLERANCE
 
-    @cache
-    def modelled(name: str, batch: int, length: int) -> float:
-        splits, divisor = min(MOST_SPLITS, 256 // batch), choose_divisor("gfx950", batch, length, MOST_TOKENS)
-        lengths = [length] * (batch // divisor)
-        return run_aiter(simulator, arguments.aiter, DECODERS[name], lengths, splits, divisor).microseconds
 
-    print_header("Microseconds added", ["kernel", "from", "to", "published", "modelled", "error", "fitted"])
-    for name, small, small_time, large, large_time, fitted in PUBLISHED:
-        published, model = large_time - small_time, modelled(name, *large) - modelled(name, *small)
-        shapes = (f"{batch} × {length:,}" for batch, length in (small, large))
-        print_row(
-            name,
-            *shapes,
-            f"{published:.0f}",
-            f"{model:.0f}",
-            f"{model / published - 1:+.0%}",
-            "yes" if fitted else "no",
+def print_aiter(simulator: Simulator, checkout: Path) -> None:
+    print_header("AITER, in microseconds", ["source", "work", "published", "modelled", "error", "fitted"])
+    errors: dict[bool, list[float]] = {True: [], False: []}
+    for row in PUBLISHED:
+        modelled, kernel = model_published(simulator, checkout, row), row.kernel
+        errors[row.fitted].append(error := modelled / row.microseconds - 1)
+        work = f"{kernel.arch}, {kernel.kv_format}, {kernel.heads} heads, {row.batch} × {row.length:,}"
+        times = f"{row.microseconds:.1f}", f"{modelled:.1f}"
+        print_row(row.source, work, *times, f"{error:+.0%}", "yes" if row.fitted else "no")
+    print()
+    for fitted, own in errors.items():
+        spread = f"{min(own):+.0%} to {max(own):+.0%}"
+        print(
+            f"{'Fitted' if fitted else 'Held out'}: {len(own)} times, {mean(map(abs, own)):.0%} off on average, {spread}"
         )
 
 
+def main() -> int:
+    parser = make_parser(__doc__, aiter=False)
+    text = "a clone of ROCm/aiter, with its history (default: MLAC_AITER_DIR)"
+    parser.add_argument("--aiter", type=Path, default=os.environ.get("MLAC_AITER_DIR"), help=text)
+    parser.add_argument("--hip", metavar="LIBRARY", help="a real HIP library")
+    parser.add_argument("--target", choices=list(COMPUTE_UNITS), default="gfx950", help="of the microbenchmarks")
+    arguments = parser.parse_args()
+    simulator = open_simulator(parser, arguments)
+    holds = print_microbenchmarks(simulator, arguments.target, Hip(arguments.hip) if arguments.hip else None)
+    if arguments.aiter:
+        print_aiter(simulator, arguments.aiter)
+    return 0 if holds else 1
+
+
 if __name__ == "__main__":
-    main()
+    try:
+        sys.exit(main())
+    except (RuntimeError, OSError) as error:
+        sys.exit(f"sim_calibrate: {error}")

@@ -17,7 +17,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from statistics import geometric_mean
 
-from simkit.aiter import EVEN_DEAL, Decoder
+from simkit.aiter import Decoder
+from simkit.aiter_plan import EVEN_DEAL
 from simkit.cli import make_parser, open_simulator, print_header, print_row
 from simkit.hip import COMPUTE_UNITS, DIVISORS
 from simkit.runs import Run, choose_divisor

@@ -27,7 +27,7 @@ def open_simulator(parser: argparse.ArgumentParser, arguments: argparse.Namespac
     library = arguments.build / "lib/libmlac_sim.so"
     if not library.is_file():
         parser.error(f"there is no {library}; run ./dev build, or give --build")
-    if not (arguments.aiter / "hsa/gfx950/mla").is_dir():
+    if arguments.aiter and not (arguments.aiter / "hsa/gfx950/mla").is_dir():
         parser.error(f"{arguments.aiter} is not a checkout of ROCm/aiter")
     return Simulator(library.resolve(), divided=True)
 

@@ -19,7 +19,7 @@ class Problem:
     q_format: str
     kv_format: str
     q: Array  # [sequences × queries, heads, WIDTH] codes
-    kv: Array  # [pages, page size, WIDTH] codes
+    kv: Array  # [pages, 1, WIDTH] codes
     q_scale: float
     kv_scale: float
     lengths: list[int]
@@ -51,24 +51,39 @@ class Problem:
 
 
 def make_problem(
-    lengths: Sequence[int], q_format: str, kv_format: str, *, heads: int = 16, queries: int = 1, page_size: int = 1
+    lengths: Sequence[int],
+    q_format: str,
+    kv_format: str,
+    *,
+    heads: int = 16,
+    queries: int = 1,
+    block: int = 1,
+    scaled: bool = True,
 ) -> Problem:
-    """Values have unit variance. A large cache is cut from one random strip at random offsets, to be quick."""
+    """Pages have one token, and lie together in shuffled blocks of `block`.
+
+    Values have unit variance. A large cache is cut from one random strip at random offsets, to be quick.
+    """
     random = np.random.default_rng(len(lengths) + sum(lengths))
     q_scale = 1.0 if q_format == "bf16" else 1 / 32
-    kv_scale = 1.0 if kv_format == "bf16" else 1 / 16
-    kv_indptr = np.cumsum([0, *(-(-length // page_size) for length in lengths)], dtype=np.int32)
-    pages = int(kv_indptr[-1]) + 3
+    kv_scale = 1.0 if kv_format == "bf16" or not scaled else 1 / 16
+    block_indptr = np.cumsum([0, *(-(-length // block) for length in lengths)])
+    blocks = int(block_indptr[-1]) + 3
     strip = encode(random.standard_normal(1 << 18) / kv_scale, kv_format)
     rows = np.lib.stride_tricks.sliding_window_view(strip, WIDTH)
+    q = encode(random.standard_normal((len(lengths) * queries, heads, WIDTH)) / q_scale, q_format)
+    # One of AITER's kernels reads a little past a row.
+    kv = rows[random.integers(len(rows), size=(blocks * block + 1, 1))]
+    slots = (random.permutation(blocks)[:, None] * block + np.arange(block)).ravel()
+    pages = [slots[first * block :][:length] for first, length in zip(block_indptr[:-1], lengths, strict=True)]
     return Problem(
         q_format,
         kv_format,
-        q=aligned(encode(random.standard_normal((len(lengths) * queries, heads, WIDTH)) / q_scale, q_format)),
-        kv=aligned(rows[random.integers(len(rows), size=(pages, page_size))]),
+        q=aligned(q),
+        kv=aligned(kv),
         q_scale=q_scale,
         kv_scale=kv_scale,
         lengths=list(lengths),
-        kv_indptr=kv_indptr,
-        kv_indices=random.permutation(pages)[:-3].astype(np.int32),
+        kv_indptr=np.cumsum([0, *lengths], dtype=np.int32),
+        kv_indices=np.concatenate(pages).astype(np.int32),
     )

@@ -2,21 +2,27 @@
 
 A part of the chip with that part of the batch gives each compute unit the tokens, the splits, the bandwidth and the L2
 that it has on the whole chip, and mlac keeps the whole shape's schedule. It only reads fewer sequences' lengths.
+Ragged lengths are sampled for it, once for both sides. Both find their tokens in shuffled blocks of the page size.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .aiter import DECODERS, EVEN_DEAL, GRANULE, UNPLANNED_DECODERS, Decoder
+from .aiter import Decoder, kernels_for
+from .aiter_plan import EVEN_DEAL, GRANULE, OWN_DEAL
 from .hip import COMPUTE_UNITS, Simulator
-from .runs import Run, choose_schedule, divide_schedule, run_aiter, run_mlac
+from .runs import Run, choose_divisor, choose_schedule, divide_schedule, run_aiter, run_mlac, sample_lengths
 
 Shape = tuple[int, int]
 # Up to here AITER's kernel with a bf16 Q may beat quantizing Q first. Beyond it, it is far slower.
 MOST_TOKENS_FOR_WIDE_Q = 1 << 16
+# Tokens × rows of Q above which `sample` scales a batch down.
+MOST_WORK = 1 << 20
+# The stand-in for AITER's reduce holds twice as many.
+MOST_SPLITS = 256
 
 
 @dataclass(frozen=True)
@@ -27,20 +33,33 @@ class Sides:
     arch: str
     kv_format: str
     heads: int
-    # These are mlac's alone.
+    # The precision and the overrides are mlac's alone.
     precision: str
     page_size: int
     overrides: str
+    queries: int = 1
 
     @property
     def kernels(self) -> list[Decoder]:
-        wanted = (self.arch, self.kv_format, self.heads, 1)
-        known = [*DECODERS.values(), *UNPLANNED_DECODERS]
-        return [each for each in known if (each.arch, each.kv_format, each.heads, each.queries) == wanted]
+        return kernels_for(self.arch, self.kv_format, self.heads, self.queries)
 
     @property
     def options(self) -> list[str]:
-        return [f"--heads={self.heads}", f"--page-size={self.page_size}", f"--precision={self.precision}"]
+        shape = [f"--heads={self.heads}", f"--q-len={self.queries}", f"--page-size={self.page_size}"]
+        return [*shape, f"--precision={self.precision}"]
+
+    def sample(self, lengths: Sequence[int]) -> tuple[list[int], int]:
+        """The lengths for both sides to run, and what the chip is divided by."""
+        mean = sum(lengths) // len(lengths)
+        divisor = choose_divisor(self.arch, len(lengths), mean, MOST_WORK // (max(self.heads, 16) * self.queries))
+        return sample_lengths(lengths, divisor), divisor
+
+    def for_sparse_aiter(self) -> Sides:
+        """AITER's nearest to a sparse decode from fp8_block, for which it has no code object.
+
+        Each query is a sequence of its own, of scattered tokens in plain fp8: 576 bytes each, and not 656.
+        """
+        return replace(self, kv_format="fp8" if self.arch == "gfx950" else "fp8_fnuz", page_size=1, queries=1)
 
     def schedule(self, shape: Shape) -> str:
         return choose_schedule(
@@ -55,31 +74,44 @@ class Sides:
         )
 
     def aiter(self, kernel: Decoder, lengths: Sequence[int], splits: int, divisor: int) -> Run:
-        return run_aiter(self.simulator, self.checkout, kernel, lengths, splits, divisor)
+        return run_aiter(self.simulator, self.checkout, kernel, lengths, splits, divisor, block=self.page_size)
 
-    def splits_to_fill(self, kernel: Decoder, shape: Shape, workgroups_per_unit: int = 1) -> int:
+    def splits_to_fill(self, kernel: Decoder, shape: Shape) -> int:
         batch, length = shape
-        places = workgroups_per_unit * COMPUTE_UNITS[self.arch]
-        return max(kernel.least_splits, min(places // batch, length // (kernel.dealt_tokens or GRANULE)))
+        splits = min(COMPUTE_UNITS[self.arch] // batch, length // (kernel.dealt_tokens or GRANULE), MOST_SPLITS)
+        return max(kernel.least_splits, splits)
 
-    def tries(self, kernel: Decoder, shape: Shape, divisor: int) -> Iterator[Run]:
-        """The split count that fills the chip, and its halves for as long as they gain."""
-        batch, length = shape
-        lengths = [length] * (batch // divisor)
-        splits = self.splits_to_fill(kernel, shape)
-        yield (last := self.aiter(kernel, lengths, splits, divisor))
-        if not kernel.dealt_tokens and COMPUTE_UNITS[self.arch] % batch:
-            yield self.aiter(kernel, lengths, EVEN_DEAL, divisor)
-        if kernel.dealt_tokens and (more := self.splits_to_fill(kernel, shape, last.occupancy)) > splits:
-            yield self.aiter(kernel, lengths, more, divisor)
-        while (splits := splits // 2) >= kernel.least_splits:
-            yield (run := self.aiter(kernel, lengths, splits, divisor))
-            if run.microseconds > last.microseconds:
+    def tries(self, kernel: Decoder, lengths: Sequence[int], divisor: int) -> Iterator[Run]:
+        """The deals of a kernel with a plan, and equal splits: enough to fill the chip, then fewer while that gains.
+
+        A kernel without a plan also tries more, which is all that it can do for ragged lengths.
+        """
+        if not kernel.dealt_tokens:
+            yield from (self.aiter(kernel, lengths, deal, divisor) for deal in (OWN_DEAL, EVEN_DEAL))
+            if len(set(lengths)) > 1:
                 return
-            last = run
+        filling = self.splits_to_fill(kernel, (len(lengths) * divisor, max(lengths)))
+        yield (first := self.aiter(kernel, lengths, filling, divisor))
+        most = min(max(lengths) // kernel.dealt_tokens, MOST_SPLITS) if kernel.dealt_tokens else filling
+        for factor in (0.5, 2):
+            splits, best = filling, first
+            while kernel.least_splits <= (splits := int(splits * factor)) <= most:
+                yield (run := self.aiter(kernel, lengths, splits, divisor))
+                if run.microseconds > best.microseconds:
+                    break
+                best = run
+
+    def best_of_aiter_on(self, lengths: Sequence[int], divisor: int, *, rounds_q: bool = True) -> Run | None:
+        """Of every kernel and split count. Without `rounds_q`, only of those that keep Q and P in bf16, if any do."""
+        small = sum(lengths) * divisor <= MOST_TOKENS_FOR_WIDE_Q
+        if rounds_q:
+            kernels = [kernel for kernel in self.kernels if small or kernel.q_format == kernel.kv_format]
+        else:
+            kernels = [kernel for kernel in self.kernels if kernel.q_format == "bf16"]
+        runs = (run for kernel in kernels for run in self.tries(kernel, lengths, divisor))
+        return min(runs, key=lambda run: run.microseconds, default=None)
 
     def best_of_aiter(self, shape: Shape, divisor: int) -> Run:
-        small = shape[0] * shape[1] <= MOST_TOKENS_FOR_WIDE_Q
-        kernels = [kernel for kernel in self.kernels if small or kernel.q_format == kernel.kv_format]
-        runs = (run for kernel in kernels for run in self.tries(kernel, shape, divisor))
-        return min(runs, key=lambda run: run.microseconds)
+        if not (best := self.best_of_aiter_on([shape[1]] * (shape[0] // divisor), divisor)):
+            raise RuntimeError(f"AITER has no kernel for {self.heads} heads and {self.queries} queries")
+        return best

@@ -7,7 +7,7 @@ add_library(mlac_sim_objects OBJECT
   Checks/Coherence.cpp Checks/LdsChecker.cpp Checks/RegisterChecker.cpp
   Hip/Buffers.cpp Hip/Devices.cpp Hip/Modules.cpp Hip/State.cpp Hip/Streams.cpp
   Isa/LaneMaps.cpp Isa/Opcode.cpp Isa/Program.cpp Isa/Syntax.cpp
-  Model/Banks.cpp Model/InFlight.cpp Model/Timing.cpp
+  Model/Banks.cpp Model/Flags.cpp Model/InFlight.cpp Model/MemorySystem.cpp Model/Timing.cpp
   Ops/CompareOps.cpp Ops/ControlOps.cpp Ops/ConvertOps.cpp Ops/CrossLaneOps.cpp Ops/FloatOps.cpp
   Ops/GlobalMemory.cpp Ops/GlobalOps.cpp Ops/IntegerOps.cpp Ops/LdsOps.cpp Ops/MatrixOps.cpp
   Ops/PackedOps.cpp Ops/ScalarOps.cpp Ops/Transfer.cpp Ops/VectorAlu.cpp

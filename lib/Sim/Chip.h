@@ -14,6 +14,10 @@ constexpr unsigned kWavesPerSimd = 8;
 constexpr unsigned kVectorRegistersPerSimd = 512;
 constexpr unsigned kMaxWavesPerWorkgroup = 16;
 
+/// A chip has this many dies (XCDs), each with its own L2. Workgroups are dealt to them in turn.
+constexpr unsigned kDies = 8;
+constexpr unsigned dieOf(uint64_t workgroup) { return workgroup % kDies; }
+
 struct Chip {
   const char *arch;
   const char *product;

@@ -217,7 +217,7 @@ void Launch::run() {
   }
   summarize(tallies);
   if (!traces.empty())
-    report.estimate = estimateTime(code.device, code.program, occupancy, traces);
+    report.estimate = estimateTime(code.device, code.program, occupancy, traces, caches);
 }
 
 } // namespace mla::sim

@@ -18,7 +18,7 @@ class Workgroup;
 
 /// See mlacSimSetOption.
 struct Options {
-  bool checks = true, keepGoing = false, timing = true, lockstep = false;
+  bool checks = true, keepGoing = false, timing = true, lockstep = false, dirtyLlc = false;
   uint64_t seed = 0, threads = 0, maxInstructions = uint64_t(1) << 27;
 };
 
@@ -63,10 +63,12 @@ public:
   /// Held for every store, atomic and coherent load, and for `coherence` and `signals`.
   std::mutex memoryMutex;
   Coherence coherence;
-  /// How many signals each flag has had.
+  /// How many writes each flag has had, by its device address.
   std::unordered_map<uint64_t, uint32_t> signals;
 
   LaunchReport report;
+  /// As they are before `run`, and then after.
+  Caches caches{.dirtyLlc = options.dirtyLlc};
 
 private:
   void placeArguments(std::span<const uint8_t> arguments);

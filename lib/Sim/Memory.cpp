@@ -13,6 +13,7 @@ namespace mla::sim {
 
 /// Follows each mapping, so that an overrun cannot land in the next allocation.
 static constexpr uint64_t kGapBytes = 64 << 10;
+static constexpr uint64_t kPageBytes = 4096;
 static constexpr uint64_t kQuarantined = 32, kMaxQuarantinedBytes = 4 << 20;
 
 Region::Region(Kind kind, int device, uint64_t size) : kind(kind), device(device), size(size) {
@@ -48,6 +49,12 @@ Region::~Region() {
 }
 
 void AddressSpace::add(std::shared_ptr<Region> region) {
+  if (region->isBuffer()) {
+    uint64_t top = Region::kBuffersStart;
+    for (const auto &[start, other] : regions)
+      top = std::max(top, other->deviceStart + other->size);
+    region->deviceStart = (top + kPageBytes - 1) / kPageBytes * kPageBytes;
+  }
   uint64_t start = region->start;
   regions[start] = std::move(region);
 }

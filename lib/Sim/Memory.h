@@ -14,6 +14,9 @@ namespace mla::sim {
 struct Region {
   enum Kind { Allocation, Registration, Image, Arguments };
   static constexpr int kEveryDevice = -1;
+  /// The device addresses of a launch's arguments, its code object and the buffers follow each
+  /// other.
+  static constexpr uint64_t kImageStart = 1 << 20, kBuffersStart = 128 << 20;
 
   /// Maps `size` zero bytes, which cost nothing until they are touched.
   Region(Kind kind, int device, uint64_t size);
@@ -23,6 +26,8 @@ struct Region {
   ~Region();
 
   uint8_t *data() const { return reinterpret_cast<uint8_t *>(start); }
+  bool isBuffer() const { return kind == Allocation || kind == Registration; }
+  uint64_t toDevice(uint64_t address) const { return address - start + deviceStart; }
   bool holds(uint64_t address, uint64_t bytes) const {
     return address - start <= size && bytes <= size - (address - start);
   }
@@ -32,11 +37,14 @@ struct Region {
   uint64_t start, size;
   /// The part that kernels may write.
   uint64_t writableFrom = 0;
+  /// Where the timing model takes it to start. Unlike `start`, it is the same in every run.
+  uint64_t deviceStart = kind == Image ? kImageStart : 0;
 };
 
 /// Regions by their start.
 class AddressSpace {
 public:
+  /// A buffer gets the first page of device addresses above all the others.
   void add(std::shared_ptr<Region> region);
   void remove(const Region &region) { regions.erase(region.start); }
   /// The region that `address` is in, or else the nearest below it, or null.

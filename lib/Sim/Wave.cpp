@@ -29,8 +29,10 @@ void Wave::start() {
   mode = kernel.mode;
   vectorMemory = lds = scalarMemory = {};
   lastPoll = {};
+  sleep = 0;
   view = {};
   trace = {};
+  fetched.assign(group.program[group.program.size() - 1].address / kLineBytes + 1, false);
   unwritten.reset(group.checks);
   if (group.checks)
     checker.reset();
@@ -111,6 +113,10 @@ void Wave::run(unsigned budget) {
   yields = false;
   for (; budget && !yields; --budget) {
     current = next++;
+    if (auto line = fetched[current->address / kLineBytes]; !line) [[unlikely]] {
+      line = true;
+      trace.addAccess(Trace::Fetch, 0, current->index);
+    }
     unwritten.enter(current);
     ++executed;
     ++executions[current->index];

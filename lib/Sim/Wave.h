@@ -119,11 +119,15 @@ struct Wave {
     uint32_t barriers = 0;
     Trace::Mark mark;
   } lastPoll;
+  /// Its last s_sleep in the present spin.
+  uint8_t sleep = 0;
 
   Unwritten unwritten;
   RegisterChecker checker;
   MemoryView view;
   Trace trace;
+  /// By line of the code object: whether the wave has run any of it.
+  std::vector<bool> fetched;
   std::array<Row, kRegisters - kFirstVgpr> vectors;
 
 private:

@@ -25,8 +25,6 @@ void Workgroup::start(uint64_t flatIndex) {
         uint32_t(index / grid[0] / grid[1])};
   barriers = 0;
   readBytes = writtenBytes = largestBufferBytes = steps = spinCount = 0;
-  publishes = false;
-  signalsSeen.clear();
   recentSegments = {};
   lds.assign(launch.ldsBytes, kPoisonByte);
   if (checks)
@@ -96,13 +94,6 @@ void Workgroup::noteSpin(Wave &wave) {
 }
 
 uint64_t Workgroup::spins() const { return progressAtSpin == launch.progress ? spinCount : 0; }
-
-void Workgroup::acquire(Wave &wave) {
-  for (auto [flag, ordinal] : signalsSeen)
-    wave.trace.add(Trace::Acquire, Signal{flag, ordinal});
-  signalsSeen.clear();
-  publishes = false;
-}
 
 void Workgroup::failDeadlocked() {
   spinner->fail(Hazard::Deadlock,

@@ -34,8 +34,6 @@ public:
   void noteSpin(Wave &wave);
   /// How often that has happened since anything in the launch last moved on.
   uint64_t spins() const;
-  /// A wave invalidates its caches, or loads data past them.
-  void acquire(Wave &wave);
   /// Ends the launch, naming the wave that spun last.
   [[noreturn]] void failDeadlocked();
 
@@ -54,10 +52,6 @@ public:
   uint32_t barriers = 0; ///< How many have been passed.
   uint64_t readBytes = 0, writtenBytes = 0;
   uint64_t largestBufferBytes = 0; ///< The part of `readBytes` that is from it.
-  /// Whether it has written data back since it last acquired any.
-  bool publishes = false;
-  /// The last signal that it has seen on each flag since then.
-  std::map<uint64_t, uint32_t> signalsSeen;
   Banks banks{chip};
   RecentSegments recentSegments;
   /// The region of its last access.

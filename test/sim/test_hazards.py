@@ -130,6 +130,7 @@ PAIRS = {
         0,
     ),
     "LDS range": ("bounds", "ds_write_b32 v1, v0 offset:{}", 8192 - 256, 8192 - 252),
+    "MFMA's EXEC": ("instruction", ZEROS + " | s_mov_b32 exec_hi, {} | s_nop 4 | " + MFMA, -1, 0),
     "transposing read's EXEC": ("instruction", "s_mov_b64 exec, {} | ds_read_b64_tr_b16 v[8:9], v2", -1, 1),
     "transposing read's alignment": ("instruction", "ds_read_b64_tr_b8 v[8:9], v2 offset:{}", 8, 4),
     "global race within a workgroup": (
@@ -216,8 +217,9 @@ def test_random_bytes_in_the_code_do_no_harm_until_they_are_run(run, tmp_path, a
     assert run(body, arch=arch).report["instructions"] == 5
 
 
-# Each workgroup stores 128 values, and counts itself in. The last to do so sums the others' values.
+# Four workgroups, 2^apart from each other, each store 128 values and count themselves in. The last sums the values.
 MERGE = """
+s_and_b32 s8, s2, (1 << {apart}) - 1 | s_cbranch_scc1 done | s_lshr_b32 s2, s2, {apart}
 s_lshl_b32 s8, s2, 9 | v_add_u32 v3, s8, v1 | v_mov_b32 v4, 0 | v_mov_b32 v5, 1
 global_store_dword v3, v0, s[6:7] offset:1024 {store}
 {stored}
@@ -240,6 +242,7 @@ done:
 """
 WAIT = "s_waitcnt vmcnt(0)"
 FENCED = {
+    "apart": 0,
     "store": "",
     "stored": WAIT,
     "write_back": "buffer_wbl2 sc1",
@@ -247,13 +250,19 @@ FENCED = {
     "acquire": WAIT + " | buffer_inv sc1",
     "load": "",
 }
-BYPASSING = {"store": "sc1", "stored": WAIT, "write_back": "", "written_back": "", "acquire": WAIT, "load": "sc1"}
+BYPASSING = FENCED | {"store": "sc1", "acquire": WAIT, "load": "sc1"}
+ON_ONE_XCD = FENCED | {"apart": 3, "write_back": "", "written_back": ""}
+PAST_THE_L1 = ON_ONE_XCD | {"acquire": WAIT, "load": "nt"}
 
 
-@pytest.mark.parametrize("protocol", [FENCED, BYPASSING])
+def merge(run, protocol, **options):
+    return run(MERGE.format(**protocol), waves=2, groups=4 << protocol["apart"], **options)
+
+
+@pytest.mark.parametrize("protocol", [FENCED, BYPASSING, ON_ONE_XCD, PAST_THE_L1, PAST_THE_L1 | {"load": "sc1"}])
 def test_a_released_and_acquired_merge_is_clean(run, protocol):
     for seed in range(5):
-        result = run(MERGE.format(**protocol), waves=2, groups=4, seed=seed)
+        result = merge(run, protocol, seed=seed)
         assert result.hazards == []
         assert np.array_equal(result.out[128:256], 4 * np.arange(128))
 
@@ -267,15 +276,43 @@ def test_a_released_and_acquired_merge_is_clean(run, protocol):
         (FENCED, {"stored": ""}, "no flag"),
         (FENCED, {"acquire": WAIT}, "not invalidated"),
         (FENCED, {"acquire": "buffer_inv sc1 | " + WAIT}, "not invalidated"),
-        (BYPASSING, {"store": "sc0"}, "not written back"),
+        (BYPASSING, {"write_back": ""}, "its own sc1 is no release"),
         (BYPASSING, {"stored": ""}, "no flag"),
         (BYPASSING, {"load": "nt"}, "not invalidated"),
+        (ON_ONE_XCD, {"apart": 2}, "on different XCDs"),
+        (ON_ONE_XCD, {"stored": ""}, "no flag"),
+        (ON_ONE_XCD, {"acquire": WAIT + " | buffer_inv sc0"}, "not invalidated"),
+        (PAST_THE_L1, {"load": "sc0"}, "not invalidated"),
     ],
 )
 def test_each_missing_link_of_a_merge_is_found(run, protocol, change, complaint):
-    result = run(MERGE.format(**protocol | change), waves=2, groups=4)
+    result = merge(run, protocol | change)
     assert set(result.hazards) == {"coherence"}
     assert complaint in result.message
+
+
+def test_workgroups_are_dealt_to_the_xcds_in_turn(run):
+    body = """s_getreg_b32 s8, hwreg(HW_REG_XCC_ID, 0, 4) | v_mov_b32 v8, s8 | v_lshlrev_b32 v3, 2, s2
+    global_store_dword v3, v8, s[6:7]"""
+    assert list(run(body, groups=20).out[:20]) == [group % 8 for group in range(20)]
+
+
+@pytest.mark.parametrize("relay, hazards", [(8, []), (2, ["coherence"])])
+def test_a_write_back_covers_the_stores_of_its_own_xcd_alone(run, relay, hazards):
+    """Workgroup 0 stores and tells `relay`, which writes back and tells workgroup 1."""
+
+    def await_flag(name, offset):
+        poll = f"global_load_dword v8, v1, s[6:7] offset:{offset} sc1 | {WAIT}"
+        return f"{name}: {poll} | v_cmp_eq_u32 vcc, 0, v8 | s_cbranch_vccnz {name}"
+
+    body = f"""s_mov_b64 exec, 1 | v_mov_b32 v4, 1
+    s_cmp_eq_u32 s2, {relay} | s_cbranch_scc1 relay | s_cmp_eq_u32 s2, 1 | s_cbranch_scc1 reader
+    s_cmp_eq_u32 s2, 0 | s_cbranch_scc0 done
+    global_store_dword v1, v4, s[6:7] | {WAIT} | global_atomic_add v1, v4, s[6:7] offset:128 | s_endpgm
+    {await_flag("relay", 128)} | buffer_wbl2 sc1 | {WAIT} | global_atomic_add v1, v4, s[6:7] offset:256 | s_endpgm
+    {await_flag("reader", 256)} | buffer_inv sc1 | global_load_dword v8, v1, s[6:7]
+    done:"""
+    assert run(body, groups=9).hazards == hazards
 
 
 def grid_barrier(groups):

@@ -152,7 +152,7 @@ def test_mfma(run, arch, area, a_name, b_name, rows):
     inputs[: len(a_registers)], inputs[8 : 8 + len(b_registers)] = a_registers, b_registers
     inputs[16:] = scales.view(np.uint32)[..., 0]
 
-    body = f"s_mov_b64 exec, 0 | v_mfma_{shape} {result}, {operands}, 2.0 {formats}\n"
+    body = f"v_mfma_{shape} {result}, {operands}, 2.0 {formats}\n"
     expected = 2 + a @ b.T
     if area == 2048:
         body += (

@@ -46,6 +46,7 @@ extern "C" {
 ///   keep_going        0        1 lists hazards in the report and lets the launch succeed
 ///   timing            1        0 leaves the modelled time out of the report
 ///   lockstep          0        1 runs a workgroup's waves in step, not in a random order
+///   dirty_llc         0        1 models each launch after a cache flush by writing
 ///   max_instructions  2^27     a wave that runs more is taken to loop for ever
 MLAC_SIM_API int mlacSimSetOption(const char *name, int64_t value);
 
@@ -57,7 +58,7 @@ MLAC_SIM_API const char *mlacSimLastError(void);
 /// `lds_conflict_cycles`, `lds_cycles` and `hazards`. Valid until the calling thread asks again.
 MLAC_SIM_API const char *mlacSimReport(void);
 
-/// Zeroes the counts.
+/// Zeroes the counts. The timing model forgets what the last launch left in the caches.
 MLAC_SIM_API void mlacSimResetReport(void);
 
 /// How many objects of a kind are live: "allocations", "registrations", "modules", "streams",

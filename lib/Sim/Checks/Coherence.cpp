@@ -15,6 +15,10 @@ constexpr size_t kMaxStores = (1 << 28) - 1;
 
 uint32_t idOf(const Wave &wave) { return wave.group.index * kMaxWavesPerWorkgroup + wave.index; }
 
+bool sharesL2(const Wave &wave, uint32_t other) {
+  return dieOf(wave.group.index) == dieOf(other / kMaxWavesPerWorkgroup);
+}
+
 /// Brings a wave's view up to its last s_waitcnt.
 MemoryView &settledView(Wave &wave) {
   MemoryView &view = wave.view;
@@ -26,7 +30,7 @@ MemoryView &settledView(Wave &wave) {
   return view;
 }
 
-/// Whether an instruction reads or writes past its chiplet's caches (CDNA4 ISA §9.1.10).
+/// Whether an instruction reads or writes past its die's caches (CDNA4 ISA §9.1.10).
 bool bypassesCaches(const Instruction &instruction) {
   return instruction.sc1 || instruction.opcode->direction == Opcode::Atomic;
 }
@@ -105,10 +109,12 @@ bool Coherence::checkVisible(Wave &wave, const Store &store, uint64_t address, b
   const Instruction &access = *wave.current;
   bool isScalar = access.unit == Unit::ScalarMemory;
   bool sameWorkgroup = store.wave / kMaxWavesPerWorkgroup == wave.group.index;
+  bool sameDie = sharesL2(wave, store.wave);
+  bool needsWriteBack = !sameDie && store.instruction->opcode->direction != Opcode::Atomic;
   auto reached = [&](const Knowledge &knowledge) {
     Knowledge::Clock clock = knowledge.of(store.wave);
     return store.sequence <= clock.writtenBack ||
-           (bypassesCaches(*store.instruction) && store.sequence <= clock.completed);
+           (!needsWriteBack && store.sequence <= clock.completed);
   };
 
   const char *missing = nullptr;
@@ -121,10 +127,16 @@ bool Coherence::checkVisible(Wave &wave, const Store &store, uint64_t address, b
       return true;
     missing = "no barrier lies between them";
   } else if (const MemoryView &view = settledView(wave); !reached(view.known)) {
-    missing = view.known.of(store.wave).completed >= store.sequence
-                  ? "the store was not written back (buffer_wbl2 sc1, then a wait) before the flag"
-                  : "no flag that this wave has seen was written after the store was complete";
-  } else if (!overwrites && !bypassesCaches(access) && !reached(view.fresh)) {
+    if (view.known.of(store.wave).completed < store.sequence)
+      missing = "no flag that this wave has seen was written after the store was complete";
+    else if (store.instruction->sc1)
+      missing = "the store was not written back (buffer_wbl2 sc1, then a wait) before the flag, "
+                "and its own sc1 is no release to another XCD";
+    else
+      missing = "the store was not written back (buffer_wbl2 sc1, then a wait) before the flag, "
+                "and the two are on different XCDs";
+  } else if (!overwrites && !bypassesCaches(access) && !(sameDie && access.nt) &&
+             !reached(view.fresh)) {
     missing = "the caches were not invalidated (buffer_inv sc1) after the flag was seen";
   } else {
     return true;
@@ -185,15 +197,14 @@ void Coherence::store(Wave &wave, const GlobalAccess &access, uint64_t unchanged
 }
 
 void Coherence::writeBack(Wave &wave) {
-  // It covers the wave's own earlier stores, and those of its workgroup that are known to be in L2.
+  // It covers the wave's own earlier stores, and all that are known to be in its die's L2.
   MemoryView &view = settledView(wave);
   Knowledge learned;
-  for (const auto &peer : wave.group.waves) {
-    uint32_t id = idOf(*peer);
-    uint32_t upTo = peer.get() == &wave ? wave.vectorMemory.issued : view.known.of(id).completed;
-    if (peer->view.hasStored)
-      learned.learn({.wave = id, .writtenBack = upTo});
-  }
+  for (const Knowledge::Clock &clock : view.known.all())
+    if (sharesL2(wave, clock.wave))
+      learned.learn({.wave = clock.wave, .writtenBack = clock.completed});
+  if (view.hasStored)
+    learned.learn({.wave = idOf(wave), .writtenBack = wave.vectorMemory.issued});
   view.pending.emplace_back(wave.vectorMemory.issued, std::move(learned));
 }
 

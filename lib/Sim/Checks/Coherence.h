@@ -1,12 +1,15 @@
 //===- Coherence.h - Checks data that passes through global memory -*- C++ -*-===//
 //
-// Each chiplet has its own L2, and any two workgroups may be on different ones. A store is
-// therefore sure to reach another workgroup's load only through this chain:
+// Each die (XCD) has its own L2, and each compute unit its own L1. A store is therefore sure to
+// reach another workgroup's load only through this chain:
 //
-//   1. It is written back: by its own sc1 bit, or by a later buffer_wbl2 sc1, and waited for.
+//   1. It is waited for. If the reader is on another die, a buffer_wbl2 sc1 of the writer's die
+//      then writes it back, and is waited for too. The store's own sc1 bit is no release: on an
+//      MI355X, a flag was seen before such stores (infervisor/plow, runtime/amd/amd_common.h).
 //   2. A flag is then written, by an atomic or an sc1 store.
 //   3. The reader sees that flag, by an atomic or an sc1 load, and waits for it.
-//   4. It runs buffer_inv sc1, or loads with sc1.
+//   4. It runs buffer_inv sc1, or loads with sc1. On the writer's die an nt load will do, since it
+//      too misses the L1 (CDNA4 ISA table 49).
 //
 // Barriers carry each step from one wave of a workgroup to another. The chain is followed with
 // vector clocks, so a missing link is found whatever order the workgroups ran in.
@@ -22,6 +25,7 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -46,6 +50,7 @@ public:
   void learn(const Clock &clock);
   void learn(const Knowledge &other);
   bool empty() const { return clocks.empty(); }
+  std::span<const Clock> all() const { return clocks; }
 
 private:
   std::vector<Clock> clocks; ///< Sorted by wave.

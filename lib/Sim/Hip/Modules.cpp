@@ -5,6 +5,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <utility>
 
 using namespace mla::sim;
 
@@ -75,6 +76,8 @@ void runKernel(const Function &function, const LaunchShape &shape,
   std::unique_lock lock(all.mutex);
   auto launch = std::make_unique<Launch>(*function.code, *function.kernel, shape, arguments,
                                          all.memory, all.options);
+  int device = function.code->device.ordinal;
+  launch->caches.written = std::exchange(all.written[device], {});
   lock.unlock();
   std::exception_ptr failure;
   try {
@@ -83,6 +86,7 @@ void runKernel(const Function &function, const LaunchShape &shape,
     failure = std::current_exception();
   }
   lock.lock();
+  all.written[device] = std::move(launch->caches.written);
   all.report.add(std::move(launch->report));
   if (failure)
     std::rethrow_exception(failure);

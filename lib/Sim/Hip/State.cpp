@@ -28,8 +28,8 @@ State::State() {
     defaultStreams.push_back({int(devices.size())});
     devices.push_back({int(devices.size()), chip, count});
   }
-  for (llvm::StringRef name :
-       {"checks", "seed", "threads", "keep_going", "timing", "lockstep", "max_instructions"}) {
+  for (llvm::StringRef name : {"checks", "seed", "threads", "keep_going", "timing", "lockstep",
+                               "dirty_llc", "max_instructions"}) {
     std::string variable = "MLAC_SIM_" + name.upper();
     llvm::StringRef text = std::getenv(variable.c_str());
     if (int64_t value = 0;
@@ -49,6 +49,7 @@ bool State::setOption(std::string_view name, int64_t value) {
          : name == "keep_going" ? set(options.keepGoing, 0, 1)
          : name == "timing"     ? set(options.timing, 0, 1)
          : name == "lockstep"   ? set(options.lockstep, 0, 1)
+         : name == "dirty_llc"  ? set(options.dirtyLlc, 0, 1)
          : name == "seed"       ? set(options.seed, 0, INT64_MAX)
          : name == "threads"
              ? set(options.threads, 0, kMaxThreads)
@@ -165,6 +166,7 @@ const char *mlacSimReport() {
 void mlacSimResetReport() {
   std::lock_guard lock(state().mutex);
   state().report = {};
+  state().written.clear();
 }
 
 int64_t mlacSimLiveCount(const char *kind) {

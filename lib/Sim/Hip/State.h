@@ -99,6 +99,8 @@ struct State {
   Options options;
   AddressSpace memory;
   Report report;
+  /// By device: the lines that its last launch wrote, if that is in the report.
+  std::map<int, std::vector<uint32_t>> written;
   std::vector<Fault> faults;
   Handles<const CodeObject> modules{"module"};
   Handles<Function> functions{"function"};

@@ -87,7 +87,7 @@ struct Instruction {
   uint64_t dppLanes = 0; ///< The lanes that the row and bank masks enable.
 
   int32_t offset = 0, secondOffset = 0;
-  bool sc1 = false, offen = false, idxen = false, toLds = false;
+  bool sc1 = false, nt = false, offen = false, idxen = false, toLds = false;
 
   uint8_t passes = 0;                    ///< Of four cycles, in the matrix core.
   std::array<uint8_t, 2> matrixFormat{}; ///< Of A and B.

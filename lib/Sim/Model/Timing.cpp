@@ -1,79 +1,39 @@
 //===- Timing.cpp - Replays a launch's traces against a model of the chip -===//
 //
 // Each wave issues in order and stalls at its waits and barriers. Waves compete for their SIMD's
-// vector ALU and matrix core, for their compute unit's LDS and memory path, and for the chip's
-// memory. docs/simulator.md gives the source of each constant.
-//
-// The run's order of workgroups is not the chip's, and waiting in that order would chain them one
-// after another. So a first replay finds when each signal is sent if nobody waits, and a second
-// waits for those times.
+// vector ALU and matrix core, and for their compute unit's LDS and memory path. MemorySystem has
+// what lies beyond that, and Flags the waits between workgroups.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Model/Timing.h"
-#include "Model/Cache.h"
+#include "Isa/Opcode.h"
+#include "Memory.h"
+#include "Model/Constants.h"
+#include "Model/Flags.h"
+#include "Model/MemorySystem.h"
 
 #include <deque>
 #include <list>
 #include <map>
-#include <unordered_map>
+#include <numeric>
 #include <utility>
 
 namespace mla::sim {
 namespace {
 
-using Cycles = double;
-
-constexpr Cycles kSlotCycles = 4;
-constexpr Cycles kLdsLatency = 64, kScalarCacheLatency = 64;
-constexpr Cycles kSleepCycles = 64;
-constexpr double kLdsLoadBytesPerCycle = 128;
-constexpr double kComputeUnitBytesPerCycle = 64;
-/// The share of the peak bandwidth that AITER's fastest published decode reaches.
-constexpr double kMemoryEfficiency = 5.33 / 8;
-/// Under load. Fitted to the published times of AITER's two kernels with a 16-bit Q.
-constexpr double kMemoryLatencyMicroseconds = 0.9;
-constexpr double kL2LatencyMicroseconds = 0.1;
-/// It includes fetching the kernel's arguments.
-constexpr double kLaunchMicroseconds = 2;
-/// Workgroups are dealt to the dies in turn, and each die has its own L2.
-constexpr unsigned kDies = 8;
-constexpr size_t kL2Bytes = 4 << 20;
-/// Two compute units share twice this.
-constexpr size_t kScalarCacheBytes = 8 << 10;
-
-/// Compute units take turns to advance by this much, and memory is shared out in slices of it.
-constexpr Cycles kSliceCycles = 128;
-/// A wave waits for at most this many of a flag's latest signals.
-constexpr uint32_t kMostSignalsAwaited = 1024;
-
-struct Sent {
-  size_t workgroup = 0;
-  Cycles time = 0;
-};
-/// By flag and ordinal.
-using SignalTimes = std::unordered_map<uint64_t, std::vector<Sent>>;
-
-/// A device with some of a chip's compute units has that share of its bandwidth.
-double bytesPerSecond(const Device &device) {
-  return kMemoryEfficiency * device.chip->peakBytesPerSecond * device.computeUnits /
-         device.chip->computeUnits;
-}
-
-/// Serves one request at a time, in the order that they come.
-struct Pipe {
-  /// Returns when the request starts.
-  Cycles take(Cycles now, Cycles length) {
-    Cycles start = std::max(now, free);
-    free = start + length;
-    busy += length;
-    return start;
-  }
-  Cycles free = 0, busy = 0;
-};
-
 /// What a wave may wait for: a memory instruction, by its index in the program, or one of these.
-enum Cause : uint32_t { kOtherWorkgroups = UINT32_MAX - 1, kUnlisted };
+enum Cause : uint32_t {
+  kOtherWorkgroups = UINT32_MAX - 5,
+  kColdCode,
+  kVectorQueue,
+  kDispatcher,
+  kFinalWriteBack,
+  kUnlisted
+};
+constexpr const char *kCauseNames[] = {"other workgroups", "cold code",
+                                       "room in the vector memory queue", "the dispatcher",
+                                       "the write-back at the end"};
 
 struct Completion {
   Cycles time = 0;
@@ -107,26 +67,39 @@ struct Stall {
   Completion until;
 };
 
+/// An access of a trace, with its parts.
+struct Request {
+  const Instruction &instruction;
+  unsigned segments;
+  std::span<const uint32_t> lines;
+  std::span<const Signal> signals;
+};
+
 struct ModelWave {
   const Trace *trace;
-  size_t workgroup;
-  unsigned simd;
+  unsigned die, simd;
   Cycles time;
-  size_t nextEvent = 0, nextSignal = 0, nextAccess = 0, nextSegment = 0;
+  const Stall *lastStall;
+  size_t nextEvent = 0, nextAccess = 0;
+  /// Whether the ALU instructions before the next event have run.
+  bool ranAlu = false;
   bool atBarrier = false;
-  const Stall *lastStall = nullptr;
 
-  Completion scalarLoads;
-  /// When its stores have reached memory, which is after L2 has acknowledged them.
-  Completion stores;
+  /// The signals before this have what they wait for, by `signalsReady`.
+  size_t nextSignal = 0;
+  Cycles signalsReady = 0;
+  /// Set while it waits for another workgroup.
+  std::optional<Cycles> blockedSince;
+
   Completions<63> memory;
-  Completions<15> lds;
+  Completions<15> lds, scalarLoads;
 
-  /// The next access, and the segments that it reads through the caches.
-  std::pair<Trace::Access, std::span<const uint32_t>> takeAccess() {
-    const Trace::Access &access = trace->accesses[nextAccess++];
-    size_t begin = std::exchange(nextSegment, access.segmentsEnd);
-    return {access, std::span(trace->segments).subspan(begin, nextSegment - begin)};
+  Request nextRequest(const Program &program) const {
+    const Trace::Access &access = trace->accesses[nextAccess];
+    Trace::Access before = nextAccess ? trace->accesses[nextAccess - 1] : Trace::Access{};
+    return {program[access.instruction], access.segments,
+            std::span(trace->lines).first(access.linesEnd).subspan(before.linesEnd),
+            std::span(trace->signals).first(access.signalsEnd).subspan(before.signalsEnd)};
   }
 
   bool ended() const { return nextEvent == trace->events.size(); }
@@ -137,39 +110,49 @@ using ModelWorkgroup = std::vector<ModelWave>;
 struct ComputeUnit {
   std::list<ModelWorkgroup> workgroups;
   std::array<Pipe, kSimdsPerComputeUnit> alu, matrix;
-  Pipe lds, memory;
-  Cache scalarCache{kScalarCacheBytes};
-  Cache *l2 = nullptr;
+  Pipe lds;
+  /// Vector memory instructions wait in `queue` for `path`, which holds each until all of its lines
+  /// have hit the L1 or have a place in `misses`.
+  Window queue{kVectorQueueEntries};
+  Pipe path;
+  Window misses{kMissesInFlight};
+  Cache l1{kL1Bytes}, scalarCache{kScalarCacheBytes};
+  /// When each line of code arrives.
+  std::unordered_map<uint64_t, Cycles> code;
   unsigned wavesPlaced = 0;
 };
 
 class Model {
 public:
-  Model(const Device &device, unsigned occupancy, const std::vector<WorkgroupTrace> &traces,
-        const SignalTimes &awaited)
-      : traces(traces), units(device.computeUnits),
-        l2s(kDies,
-            Cache(kL2Bytes * std::max(device.computeUnits, kDies) / device.chip->computeUnits)),
-        occupancy(occupancy), clockMhz(device.chip->clockMhz),
-        bytesPerSlice(bytesPerSecond(device) / (clockMhz * 1e6) * kSliceCycles), awaited(awaited) {
-    for (size_t unit = 0; unit < units.size(); ++unit)
-      units[unit].l2 = &l2s[unit % kDies];
+  Model(const Device &device, const Program &program, const std::vector<WorkgroupTrace> &traces,
+        const Caches &before)
+      : memory(device, before.written, before.dirtyLlc), program(program), traces(traces),
+        flags(traces), units(device.computeUnits), clockMhz(device.chip->clockMhz),
+        nextWorkgroup(device.computeUnits % kDies ? 1 : kDies) {
+    std::iota(nextWorkgroup.begin(), nextWorkgroup.end(), 0);
   }
 
-  Estimate run(const Program &program) {
+  Estimate run(unsigned occupancy) {
     for (unsigned round = 0; round < occupancy; ++round)
       for (ComputeUnit &unit : units)
         dispatch(unit, 0);
-    for (Cycles limit = kSliceCycles; finished < traces.size(); limit += kSliceCycles)
+    for (limit = kSliceCycles; finished < traces.size(); limit += kSliceCycles) {
+      memory.advanceTo(limit - kSliceCycles);
       for (ComputeUnit &unit : units)
-        advance(unit, limit);
+        advance(unit);
+    }
+    waitFor(end, lastStall, {memory.writeBackAll(end), kFinalWriteBack});
 
-    Estimate estimate{.microseconds = kLaunchMicroseconds + end / clockMhz};
+    Estimate estimate{.microseconds = sinceLaunch(end),
+                      .launchMicroseconds = sinceLaunch(0),
+                      .latencyMicroseconds = kHbmNs / 1e3,
+                      .bytesPerMicrosecond = memory.bytesPerCycle * clockMhz,
+                      .criticalWaits = criticalWaits()};
     auto note = [&](Estimate::Resource resource, Cycles busy) {
       estimate.busy[resource] =
           std::max(estimate.busy[resource], busy / clockMhz / estimate.microseconds);
     };
-    note(Estimate::kMemory, bytesMoved / bytesPerSlice * kSliceCycles);
+    note(Estimate::kMemory, memory.busy());
     note(Estimate::kIssue, longestIssue);
     for (const ComputeUnit &unit : units) {
       note(Estimate::kLds, unit.lds.busy);
@@ -178,62 +161,70 @@ public:
         note(Estimate::kMatrix, unit.matrix[simd].busy);
       }
     }
-    estimate.criticalWaits = criticalWaits(program);
     return estimate;
   }
 
-  SignalTimes sent;
+  MemorySystem memory;
 
 private:
-  std::vector<Estimate::Wait> criticalWaits(const Program &program) const {
+  double sinceLaunch(Cycles time) const { return kDispatchNs / 1e3 + time / clockMhz; }
+
+  std::vector<Estimate::Wait> criticalWaits() const {
     std::map<uint32_t, Estimate::Wait> byCause;
     for (const Stall *stall = lastStall; stall; stall = stall->previous) {
       Estimate::Wait &wait = byCause[stall->until.cause];
       ++wait.count;
-      wait.firstAt = kLaunchMicroseconds + stall->start / clockMhz;
+      wait.firstAt = sinceLaunch(stall->start);
       wait.microseconds += (stall->until.time - stall->start) / clockMhz;
     }
     std::vector<Estimate::Wait> waits;
     for (auto &[cause, wait] : byCause) {
-      wait.cause =
-          cause == kOtherWorkgroups ? "other workgroups" : program.describe(program[cause]);
+      wait.cause = cause >= kOtherWorkgroups ? kCauseNames[cause - kOtherWorkgroups]
+                                             : program.describe(program[cause]);
       waits.push_back(std::move(wait));
     }
     std::ranges::sort(waits, {}, &Estimate::Wait::firstAt);
     return waits;
   }
 
-  void waitFor(ModelWave &wave, Completion until) {
-    if (until.time <= wave.time)
+  void waitFor(Cycles &time, const Stall *&last, Completion until) {
+    if (until.time <= time)
       return;
     if (until.cause != kUnlisted)
-      wave.lastStall = &stalls.emplace_back(Stall{wave.lastStall, wave.time, until});
-    wave.time = until.time;
+      last = &stalls.emplace_back(Stall{last, time, until});
+    time = until.time;
   }
+  void waitFor(ModelWave &wave, Completion until) { waitFor(wave.time, wave.lastStall, until); }
 
-  void dispatch(ComputeUnit &unit, Cycles time, const Stall *lastStall = nullptr) {
-    if (dispatched == traces.size())
+  /// Each die runs its own workgroups, unless the device's compute units do not divide among them.
+  void dispatch(ComputeUnit &unit, Cycles time, const Stall *last = nullptr) {
+    size_t &next = nextWorkgroup[(&unit - units.data()) % nextWorkgroup.size()];
+    if (next >= traces.size())
       return;
+    size_t index = std::exchange(next, next + nextWorkgroup.size());
+    flags.start(index);
+    Pipe &dispatcher = dispatchers[dieOf(index)];
+    dispatcher.take(time, memory.cycles(kWorkgroupNs) * memory.copies);
+    waitFor(time, last, {dispatcher.free, kDispatcher});
     ModelWorkgroup &group = unit.workgroups.emplace_back();
-    for (const Trace &trace : traces[dispatched]) {
-      group.push_back({&trace, dispatched, unit.wavesPlaced++ % kSimdsPerComputeUnit, time});
-      group.back().lastStall = lastStall;
+    for (const Trace &trace : traces[index]) {
+      group.push_back(
+          {&trace, dieOf(index), unit.wavesPlaced++ % kSimdsPerComputeUnit, time, last});
       uint64_t slots = 0;
       for (const Trace::Event &event : trace.events)
         slots += event.scalarSlots + event.vectorSlots + issues(event.kind);
       longestIssue = std::max(longestIssue, slots * kSlotCycles);
     }
-    ++dispatched;
   }
 
   /// Whether an event is an instruction that its runs of slots do not count.
   static bool issues(Trace::Kind kind) {
-    return kind != Trace::Alu && kind != Trace::WaitVector && kind != Trace::WaitLds &&
-           kind != Trace::Acquire && kind != Trace::Release;
+    return kind != Trace::Alu && kind != Trace::Fetch && kind != Trace::WaitVector &&
+           kind != Trace::WaitLds;
   }
 
   /// Runs the unit's waves, earliest first, until all are past `limit`.
-  void advance(ComputeUnit &unit, Cycles limit) {
+  void advance(ComputeUnit &unit) {
     while (true) {
       ModelWave *earliest = nullptr;
       auto owner = unit.workgroups.end();
@@ -272,13 +263,11 @@ private:
       }
       return;
     }
-    // Its place is free once it has been answered, but the launch lasts until its stores land.
     for (ModelWave &wave : *group)
       waitFor(wave, wave.memory.allBut(0));
-    dispatch(unit, slowest()->time, slowest()->lastStall);
-    for (ModelWave &wave : *group)
-      waitFor(wave, wave.stores);
-    if (auto last = slowest(); last->time > end) {
+    auto last = slowest();
+    dispatch(unit, last->time, last->lastStall);
+    if (last->time > end) {
       end = last->time;
       lastStall = last->lastStall;
     }
@@ -286,114 +275,169 @@ private:
     ++finished;
   }
 
-  /// Returns when the last byte has passed the chip's memory.
-  Cycles transfer(Cycles start, double bytes) {
-    bytesMoved += bytes;
-    for (size_t slice = start / kSliceCycles;; ++slice) {
-      if (slice >= sliceBytes.size())
-        sliceBytes.resize(slice + 1);
-      double taken = std::min(bytes, bytesPerSlice - sliceBytes[slice]);
-      sliceBytes[slice] += taken;
-      if ((bytes -= taken) <= 0)
-        return std::max(start, (slice + sliceBytes[slice] / bytesPerSlice - 1) * kSliceCycles);
+  void fetchCode(ComputeUnit &unit, ModelWave &wave, const Request &request) {
+    auto line = unit.code.try_emplace(request.instruction.address / kLineBytes,
+                                      wave.time + memory.cycles(kColdCodeNs));
+    waitFor(wave, {line.first->second, kColdCode});
+  }
+
+  Cycles loadScalarLine(ComputeUnit &unit, ModelWave &wave, const Request &request, uint32_t line) {
+    if (request.instruction.sc1)
+      return memory.reachLlc(wave.time);
+    if (auto arrival = unit.scalarCache.find(line))
+      return *arrival;
+    // No L2 keeps kernel arguments.
+    bool isArgument = line < Region::kImageStart / kLineBytes;
+    return unit.scalarCache.insert(
+        line, isArgument ? memory.reachHbm(wave.time)
+                         : memory.read(wave.die, wave.time, line, /*streaming=*/false));
+  }
+
+  void loadScalars(ComputeUnit &unit, ModelWave &wave, const Request &request) {
+    waitFor(wave, wave.scalarLoads.hasRoom());
+    Cycles answer = wave.time + memory.cycles(kScalarCacheNs);
+    for (uint32_t line : request.lines)
+      answer = std::max(answer, loadScalarLine(unit, wave, request, line));
+    wave.scalarLoads.push({answer, request.instruction.index});
+  }
+
+  /// One line of a vector access, past the L1.
+  Cycles reachL2(unsigned die, Cycles start, const Request &request, uint32_t line) {
+    const Instruction &instruction = request.instruction;
+    auto signal = std::ranges::find(request.signals, line, [](const Signal &signal) {
+      return uint32_t(signal.flag / kLineBytes);
+    });
+    bool isFlag = signal != request.signals.end();
+    if (instruction.opcode->direction == Opcode::Load)
+      return isFlag ? memory.reachLlc(start) : memory.read(die, start, line, instruction.nt);
+    if (isFlag || instruction.opcode->direction == Opcode::Atomic)
+      return memory.update(die, start, line, isFlag ? flags.pollers(*signal, start) : 0);
+    return memory.write(die, start, line, /*throughL2=*/instruction.sc1);
+  }
+
+  /// Returns when the last line is answered. The path is the request's until `unit.path.free`.
+  Cycles moveLines(ComputeUnit &unit, unsigned die, const Request &request) {
+    const Instruction &instruction = request.instruction;
+    bool usesL1 =
+        instruction.opcode->direction == Opcode::Load && !instruction.sc1 && !instruction.nt;
+    Cycles &now = unit.path.free;
+    // Scratch has no lines, and is taken to stay in L2.
+    Cycles answer = now + memory.cycles(request.segments && request.lines.empty() ? kL2Ns : kL1Ns);
+    for (uint32_t line : request.lines) {
+      std::optional<Cycles> arrival = usesL1 ? unit.l1.find(line) : std::nullopt;
+      if (!arrival) {
+        now = std::max(now, unit.misses.hasRoom());
+        arrival = reachL2(die, now, request, line);
+        unit.misses.holdUntil(*arrival);
+        if (usesL1)
+          unit.l1.insert(line, *arrival);
+      }
+      answer = std::max(answer, *arrival);
     }
+    return answer;
   }
 
-  /// Returns when a request that goes to memory is answered.
-  Cycles reachMemory(Cycles start, size_t segments) {
-    Cycles served = segments ? transfer(start, segments * kSegmentBytes) : start;
-    return served + kMemoryLatencyMicroseconds * clockMhz;
-  }
-
-  Cycles readL2(ComputeUnit &unit, Cycles start, std::span<const uint32_t> segments, bool queues) {
-    auto fetch = [&](auto missing) { return reachMemory(start, queues ? missing.size() : 0); };
-    return std::max(start + kL2LatencyMicroseconds * clockMhz, unit.l2->read(segments, fetch));
-  }
-
-  /// What memory cannot serve yet is held in the vector path, so a scalar load does not queue for
-  /// it.
-  void loadScalars(ComputeUnit &unit, ModelWave &wave) {
-    auto [access, segments] = wave.takeAccess();
-    auto fetch = [&](auto missing) { return readL2(unit, wave.time, missing, /*queues=*/false); };
-    Cycles time =
-        access.bypasses ? reachMemory(wave.time, 0) : unit.scalarCache.read(segments, fetch);
-    time = std::max(time, wave.time + kScalarCacheLatency);
-    wave.scalarLoads = later(wave.scalarLoads, {time, access.instruction});
-  }
-
-  void accessMemory(ComputeUnit &unit, ModelWave &wave, const Trace::Event &event) {
-    auto [access, segments] = wave.takeAccess();
-    double bytes = event.amount * kSegmentBytes;
+  void accessMemory(ComputeUnit &unit, ModelWave &wave, Trace::Kind kind, const Request &request) {
     waitFor(wave, wave.memory.hasRoom());
-    unit.memory.take(wave.time, std::max(kSlotCycles, bytes / kComputeUnitBytesPerCycle));
-    if (event.kind == Trace::LoadToLds)
+    waitFor(wave, {unit.queue.hasRoom(), kVectorQueue});
+    double bytes = request.segments * kSegmentBytes;
+    unit.path.take(wave.time, std::max(kSlotCycles, bytes / kComputeUnitBytesPerCycle));
+    if (kind == Trace::LoadToLds)
       unit.lds.take(wave.time, bytes / kLdsLoadBytesPerCycle);
 
-    Cycles start = unit.memory.free;
-    Completion answer{readL2(unit, start, segments, /*queues=*/true), access.instruction};
-    if (event.kind == Trace::WriteBack)
-      answer.time = std::max(reachMemory(start, 0), wave.stores.time);
-    else if (access.bypasses && event.amount)
-      answer.time = reachMemory(start, event.amount);
-    else if (event.kind == Trace::Store && event.amount) {
-      // L2 answers as soon as memory has the bandwidth to make room.
-      Cycles landed = reachMemory(start, event.amount);
-      wave.stores = later(wave.stores, {landed, access.instruction});
-      answer.time = landed - (kMemoryLatencyMicroseconds - kL2LatencyMicroseconds) * clockMhz;
+    Cycles answer = 0;
+    if (kind == Trace::Invalidate) {
+      unit.l1.clear();
+      answer = unit.path.free = memory.invalidate(wave.die, unit.path.free);
+    } else if (kind == Trace::WriteBack && request.instruction.sc1) {
+      answer = memory.writeBack(wave.die, unit.path.free);
+    } else {
+      answer = moveLines(unit, wave.die, request);
     }
-    wave.memory.push(answer);
+    unit.queue.holdUntil(unit.path.free);
+    wave.memory.push({answer, request.instruction.index});
+    for (const Signal &signal : request.signals)
+      if (signal.role != Signal::Seen)
+        flags.send(signal, wave.time, answer);
   }
 
-  void acquire(ModelWave &wave, Signal signal) {
-    auto found = awaited.find(signal.flag);
-    if (found == awaited.end())
-      return;
-    Cycles latest = 0;
-    for (uint32_t back = 0; back <= std::min(signal.ordinal, kMostSignalsAwaited - 1); ++back) {
-      // A workgroup that has not started would not have been waited for.
-      if (const Sent &earlier = found->second[signal.ordinal - back];
-          earlier.workgroup < dispatched)
-        latest = std::max(latest, earlier.time + kMemoryLatencyMicroseconds * clockMhz);
+  /// Whether the next access has what it needs of other workgroups by the wave's time. If not, the
+  /// wave is moved on to when it should ask again.
+  bool awaitSignals(ModelWave &wave) {
+    for (; wave.nextSignal < wave.trace->accesses[wave.nextAccess].signalsEnd; ++wave.nextSignal) {
+      const Signal &signal = wave.trace->signals[wave.nextSignal];
+      std::optional<Cycles> ready = flags.readyAt(signal);
+      // Its polls begin once its own accesses are through.
+      Cycles polling = wave.memory.allBut(0).time;
+      if (ready && wave.blockedSince) {
+        wave.time = *std::exchange(wave.blockedSince, std::nullopt);
+        if (signal.role == Signal::Seen)
+          flags.removePoller(signal, std::max(wave.time, polling));
+      } else if (!ready) {
+        if (!wave.blockedSince && signal.role == Signal::Seen)
+          flags.addPoller(signal, std::max(wave.time, polling));
+        wave.blockedSince = wave.blockedSince.value_or(wave.time);
+        wave.time = limit;
+        return false;
+      }
+      // On average, the write comes in the middle of a sleep.
+      wave.signalsReady = std::max(wave.signalsReady, *ready + signal.sleep * kSleepCycles / 2);
     }
-    waitFor(wave, {latest, kOtherWorkgroups});
+    if (wave.signalsReady <= wave.time)
+      return true;
+    // What it waits for may be held up by its own earlier accesses, which then get the blame.
+    Completion own = wave.memory.allBut(0);
+    waitFor(wave, {std::min(own.time, wave.signalsReady), own.cause});
+    waitFor(wave, {wave.signalsReady, kOtherWorkgroups});
+    return false;
   }
 
-  void release(const ModelWave &wave, Signal signal) {
-    std::vector<Sent> &times = sent[signal.flag];
-    times.resize(std::max<size_t>(times.size(), signal.ordinal + 1));
-    times[signal.ordinal] = {wave.workgroup, wave.time};
-  }
-
-  void step(ComputeUnit &unit, ModelWave &wave) {
-    const Trace::Event &event = wave.trace->events[wave.nextEvent++];
-    if (event.vectorSlots)
-      wave.time = unit.alu[wave.simd].take(wave.time, event.vectorSlots * kSlotCycles);
-    wave.time += (event.vectorSlots + event.scalarSlots) * kSlotCycles;
-
+  /// Returns false if the wave must come back to the event later.
+  bool issue(ComputeUnit &unit, ModelWave &wave, const Trace::Event &event) {
+    Pipe &alu = unit.alu[wave.simd], &matrix = unit.matrix[wave.simd];
     switch (event.kind) {
-    case Trace::Matrix:
-      wave.time = unit.matrix[wave.simd].take(wave.time, event.amount * kSlotCycles);
+    case Trace::PackedF32:
+    case Trace::Matrix: {
+      if (wave.time < matrix.free) {
+        wave.time = matrix.free;
+        return false;
+      }
+      // Packed f32 cannot run beside an MFMA.
+      bool isPacked = event.kind == Trace::PackedF32;
+      matrix.take(wave.time, isPacked ? kSlotCycles : event.amount * kSlotCycles);
+      alu.take(wave.time, isPacked ? kSlotCycles : kMatrixIssueCycles);
       break;
+    }
     case Trace::Lds:
       waitFor(wave, wave.lds.hasRoom());
-      wave.lds.push({unit.lds.take(wave.time, event.amount) + event.amount + kLdsLatency});
+      wave.lds.push({unit.lds.take(wave.time, event.amount) + event.amount + kLdsLatencyCycles});
       break;
+    case Trace::Fetch:
     case Trace::ScalarLoad:
-      loadScalars(unit, wave);
-      break;
     case Trace::Load:
     case Trace::LoadToLds:
     case Trace::Store:
     case Trace::WriteBack:
-      accessMemory(unit, wave, event);
+    case Trace::Invalidate: {
+      if (!awaitSignals(wave))
+        return false;
+      Request request = wave.nextRequest(program);
+      ++wave.nextAccess;
+      if (event.kind == Trace::Fetch)
+        fetchCode(unit, wave, request);
+      else if (event.kind == Trace::ScalarLoad)
+        loadScalars(unit, wave, request);
+      else
+        accessMemory(unit, wave, event.kind, request);
       break;
+    }
     case Trace::WaitVector:
       waitFor(wave, wave.memory.allBut(event.amount));
       break;
     case Trace::WaitLds:
       waitFor(wave, wave.lds.allBut(event.amount));
       if (!event.amount)
-        waitFor(wave, wave.scalarLoads);
+        waitFor(wave, wave.scalarLoads.allBut(0));
       break;
     case Trace::Barrier:
       wave.atBarrier = true;
@@ -401,30 +445,40 @@ private:
     case Trace::Sleep:
       waitFor(wave, {wave.time + event.amount * kSleepCycles, kOtherWorkgroups});
       break;
-    case Trace::Release:
-      release(wave, wave.trace->signals[wave.nextSignal++]);
-      break;
-    case Trace::Acquire:
-      acquire(wave, wave.trace->signals[wave.nextSignal++]);
-      break;
     case Trace::Alu:
       break;
     }
-    wave.time += issues(event.kind) * kSlotCycles;
+    return true;
   }
 
+  /// An event and the run before it are separate steps, so that events meet in the order of time.
+  void step(ComputeUnit &unit, ModelWave &wave) {
+    const Trace::Event &event = wave.trace->events[wave.nextEvent];
+    if (!std::exchange(wave.ranAlu, true) && event.vectorSlots + event.scalarSlots) {
+      if (event.vectorSlots)
+        wave.time = unit.alu[wave.simd].take(wave.time, event.vectorSlots * kSlotCycles);
+      wave.time += (event.vectorSlots + event.scalarSlots) * kSlotCycles;
+    } else if (issue(unit, wave, event)) {
+      wave.time += issues(event.kind) * kSlotCycles;
+      wave.ranAlu = false;
+      ++wave.nextEvent;
+    }
+  }
+
+  const Program &program;
   const std::vector<WorkgroupTrace> &traces;
+  Flags flags;
   std::vector<ComputeUnit> units;
-  std::vector<Cache> l2s;
-  const unsigned occupancy;
-  const double clockMhz, bytesPerSlice;
-  const SignalTimes &awaited;
-  std::deque<double> sliceBytes;
+  const double clockMhz;
+  std::array<Pipe, kDies> dispatchers;
+  /// Of each die, or of the device.
+  std::vector<size_t> nextWorkgroup;
   std::deque<Stall> stalls;
   /// Of the wave that ended last.
   const Stall *lastStall = nullptr;
-  size_t dispatched = 0, finished = 0;
-  double bytesMoved = 0;
+  size_t finished = 0;
+  /// The end of the slice that is being run.
+  Cycles limit = 0;
   Cycles end = 0, longestIssue = 0;
 };
 
@@ -436,15 +490,10 @@ const char *Estimate::bound() const {
 }
 
 Estimate estimateTime(const Device &device, const Program &program, unsigned occupancy,
-                      const std::vector<WorkgroupTrace> &traces) {
-  const SignalTimes none;
-  Model first(device, occupancy, traces, none);
-  Estimate estimate = first.run(program);
-  if (!first.sent.empty())
-    estimate = Model(device, occupancy, traces, first.sent).run(program);
-  estimate.launchMicroseconds = kLaunchMicroseconds;
-  estimate.latencyMicroseconds = kMemoryLatencyMicroseconds;
-  estimate.bytesPerMicrosecond = bytesPerSecond(device) / 1e6;
+                      const std::vector<WorkgroupTrace> &traces, Caches &caches) {
+  Model model(device, program, traces, caches);
+  Estimate estimate = model.run(occupancy);
+  caches.written = std::move(model.memory.written);
   return estimate;
 }
 

@@ -24,7 +24,7 @@ struct Estimate {
   /// The constants that it rests on most.
   double launchMicroseconds = 0, latencyMicroseconds = 0, bytesPerMicrosecond = 0;
 
-  /// All the waits for one memory instruction, or for other workgroups.
+  /// All the waits for one memory instruction, or for one of the causes that have a name.
   struct Wait {
     std::string cause;
     uint64_t count = 0;
@@ -38,9 +38,17 @@ struct Estimate {
   const char *bound() const;
 };
 
-/// `traces` are by workgroup, `occupancy` of which fit on a compute unit.
+/// What the caches hold between two launches.
+struct Caches {
+  /// The lines that the first wrote. Its final release leaves them in the LLC.
+  std::vector<uint32_t> written;
+  /// Whether the rest of the LLC is dirty.
+  bool dirtyLlc = false;
+};
+
+/// `traces` are by workgroup, `occupancy` of which fit on a compute unit. Updates `caches`.
 Estimate estimateTime(const Device &device, const Program &program, unsigned occupancy,
-                      const std::vector<WorkgroupTrace> &traces);
+                      const std::vector<WorkgroupTrace> &traces, Caches &caches);
 
 } // namespace mla::sim
 

@@ -5,36 +5,47 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace mla::sim {
 
-/// Global memory moves in pieces of this size.
-constexpr unsigned kSegmentBytes = 64;
+/// A compute unit moves global memory in segments, and the caches keep it in lines.
+constexpr unsigned kSegmentBytes = 64, kLineBytes = 128;
 
-/// A write to a flag in global memory that follows a write-back, and so publishes data.
+/// What one lane of an access has to do with a flag: a word of global memory that is written by an
+/// atomic, or by an sc1 store of one value.
 struct Signal {
+  enum Role : uint8_t {
+    Sent,   ///< It writes the flag.
+    Ticket, ///< It writes the flag, and gets the old value back.
+    Seen,   ///< It reads the flag after this write.
+  };
   uint64_t flag;
-  /// How many such writes the flag had had before.
+  /// How many writes the flag had had before this one.
   uint32_t ordinal;
+  Role role;
+  /// How long the wave sleeps between its looks, as s_sleep counts.
+  uint8_t sleep = 0;
 };
 
 struct Trace {
   enum Kind : uint8_t {
-    Alu,        ///< Nothing but the instructions before it.
+    Alu, ///< Nothing but the instructions before it.
+    PackedF32,
     Matrix,     ///< `amount` passes.
     Lds,        ///< `amount` cycles of the LDS.
-    ScalarLoad, ///< This and the next four each have one of `accesses`.
+    Fetch,      ///< The wave enters a line of code for the first time. It has one of `accesses`,
+    ScalarLoad, ///< as do this and the next five.
     Load,       ///< `amount` segments are new to the workgroup, as for the next two.
     LoadToLds,
     Store,
     WriteBack,
+    Invalidate,
     WaitVector, ///< `amount` is the count waited for, as for the next.
     WaitLds,
     Barrier,
-    Sleep,   ///< `amount` times 64 cycles.
-    Acquire, ///< The wave now relies on the next of `signals`, and on those before it on its flag.
-    Release, ///< The next memory instruction is the next of `signals`.
+    Sleep, ///< `amount` times 64 cycles.
   };
   /// One instruction, after a run of ALU instructions that is measured in issue slots of 4 cycles.
   struct Event {
@@ -44,16 +55,16 @@ struct Trace {
   struct Access {
     /// The instruction's index in the program.
     uint32_t instruction;
-    /// Where its part of `segments` ends.
-    uint32_t segmentsEnd;
-    /// It goes to memory whatever the caches hold.
-    bool bypasses;
+    /// Where its parts of `lines` and `signals` end.
+    uint32_t linesEnd, signalsEnd;
+    /// The distinct segments of its lanes.
+    uint16_t segments;
   };
   /// A taken branch refills the wave's instruction buffer.
   static constexpr unsigned kTakenBranchSlots = 4;
 
   struct Mark {
-    size_t events = 0, signals = 0, accesses = 0, segments = 0;
+    size_t events = 0, signals = 0, accesses = 0, lines = 0;
   };
 
   void scalar(unsigned slots = 1) {
@@ -68,40 +79,39 @@ struct Trace {
     events.push_back({kind, uint8_t(std::min(amount, 255u)), scalarSlots, vectorSlots});
     scalarSlots = vectorSlots = 0;
   }
-  void add(Kind kind, Signal signal) {
-    add(kind);
-    signals.push_back(signal);
-  }
-  /// A load that goes through the caches has put what it reads in `segments` first.
-  void addAccess(Kind kind, unsigned amount, uint32_t instruction, bool bypasses) {
+  /// An access puts its `lines`, `signals` and `segments` first.
+  void addAccess(Kind kind, unsigned amount, uint32_t instruction) {
     add(kind, amount);
-    accesses.push_back({instruction, uint32_t(segments.size()), bypasses});
+    accesses.push_back({instruction, uint32_t(lines.size()), uint32_t(signals.size()),
+                        std::exchange(segments, 0)});
   }
   void finish() {
     add(Alu);
     events.shrink_to_fit();
     accesses.shrink_to_fit();
-    segments.shrink_to_fit();
+    lines.shrink_to_fit();
   }
   size_t bytes() const {
     return events.size() * sizeof(Event) + accesses.size() * sizeof(Access) +
-           segments.size() * sizeof(uint32_t);
+           lines.size() * sizeof(uint32_t) + signals.size() * sizeof(Signal);
   }
 
-  Mark mark() const { return {events.size(), signals.size(), accesses.size(), segments.size()}; }
+  Mark mark() const { return {events.size(), signals.size(), accesses.size(), lines.size()}; }
   /// Forgets what followed `to`.
   void rewind(Mark to) {
     events.resize(to.events);
     signals.resize(to.signals);
     accesses.resize(to.accesses);
-    segments.resize(to.segments);
+    lines.resize(to.lines);
   }
 
   std::vector<Event> events;
   std::vector<Signal> signals;
   std::vector<Access> accesses;
-  /// Addresses divided by kSegmentBytes, and cut to 32 bits.
-  std::vector<uint32_t> segments;
+  /// Device addresses divided by kLineBytes, and cut to 32 bits.
+  std::vector<uint32_t> lines;
+  /// Of the access that is being traced.
+  uint16_t segments = 0;
 
 private:
   static constexpr unsigned kLongestRun = 32;

@@ -7,7 +7,8 @@
 namespace mla::sim {
 namespace {
 
-constexpr unsigned kModeRegister = 1;
+/// CDNA4 ISA §5.8.
+constexpr unsigned kModeRegister = 1, kXccIdRegister = 20;
 
 void bindImmediate(Instruction &instruction, const Syntax &syntax, const Chip &) {
   instruction.offset = int16_t(syntax.field(0, 16));
@@ -99,21 +100,22 @@ void endProgram(Wave &wave, const Instruction &) {
 }
 
 void sleep(Wave &wave, const Instruction &instruction) {
-  wave.trace.add(Trace::Sleep, instruction.offset & 0x7f);
+  wave.sleep = instruction.offset & 0x7f;
+  wave.trace.add(Trace::Sleep, wave.sleep);
   wave.group.noteSpin(wave);
 }
 
-/// The bits of MODE that an s_getreg or s_setreg names.
-uint32_t modeField(const Instruction &instruction, unsigned &shift) {
+/// The bits of its register that an s_getreg or s_setreg names.
+uint32_t namedField(const Instruction &instruction, unsigned &shift) {
   shift = instruction.offset >> 6 & 31;
   return uint32_t((uint64_t(2) << (instruction.offset >> 11 & 31)) - 1) << shift;
 }
 
 template <bool Sets>
-void bindMode(Instruction &instruction, const Syntax &syntax, const Chip &chip) {
+void bindRegister(Instruction &instruction, const Syntax &syntax, const Chip &chip) {
   bindImmediate(instruction, syntax, chip);
-  if (syntax.field(0, 6) != kModeRegister)
-    throw Unsupported{"of the hardware registers, only MODE is simulated"};
+  if (unsigned reg = syntax.field(0, 6); reg != kModeRegister && (Sets || reg != kXccIdRegister))
+    throw Unsupported{"of the hardware registers, only MODE and reads of XCC_ID are simulated"};
   if (Sets)
     instruction.src[0] = scalarOperand(syntax, 1);
   else
@@ -124,17 +126,18 @@ void setMode(Wave &wave, const Instruction &instruction) {
   wave.trace.scalar();
   wave.requireWritten(instruction.src[0], kAllLanes, "the mode");
   unsigned shift = 0;
-  uint32_t field = modeField(instruction, shift);
+  uint32_t field = namedField(instruction, shift);
   wave.mode = (wave.mode & ~field) | (wave.scalar(instruction.src[0]) << shift & field);
   if (wave.mode & kModeRounding)
     wave.fail(Hazard::Instruction, "only rounding to nearest even is simulated");
 }
 
-void getMode(Wave &wave, const Instruction &instruction) {
+void getRegister(Wave &wave, const Instruction &instruction) {
   wave.trace.scalar();
   unsigned shift = 0;
-  uint32_t field = modeField(instruction, shift);
-  wave.setScalar(instruction.dst, (wave.mode & field) >> shift);
+  uint32_t field = namedField(instruction, shift);
+  uint32_t value = (instruction.offset & 63) == kModeRegister ? wave.mode : dieOf(wave.group.index);
+  wave.setScalar(instruction.dst, (value & field) >> shift);
 }
 
 void bindIndexing(Instruction &instruction, const Syntax &syntax, const Chip &) {
@@ -187,9 +190,9 @@ void addControlOps(OpcodeTable &table) {
   add("s_setpc_b64", moveProgramCounter<true>, bindProgramCounter<false, true>);
   add("s_swappc_b64", moveProgramCounter<true>, bindProgramCounter<true, true>);
 
-  add("s_setreg_b32", setMode, bindMode<true>);
-  add("s_setreg_imm32_b32", setMode, bindMode<true>);
-  add("s_getreg_b32", getMode, bindMode<false>);
+  add("s_setreg_b32", setMode, bindRegister<true>);
+  add("s_setreg_imm32_b32", setMode, bindRegister<true>);
+  add("s_getreg_b32", getRegister, bindRegister<false>);
   add("s_set_gpr_idx_on", startIndexing, bindIndexing);
   add("s_set_gpr_idx_off", stopIndexing);
 }

@@ -32,12 +32,18 @@ uint8_t *hostPointer(uint64_t address) { return reinterpret_cast<uint8_t *>(addr
                                    writes ? "writes" : "reads", bytes, address, where.c_str()));
 }
 
-/// Checks every lane. Returns those in the caller's buffers, not in the code object or the
-/// arguments.
-uint64_t checkBounds(Wave &wave, const GlobalAccess &access, bool writes) {
+/// Where the lanes of an access are.
+struct Located {
+  /// Those in the caller's buffers, not in the code object or the arguments.
+  uint64_t inBuffers = 0;
+  std::array<uint64_t, kLanes> deviceAddresses;
+};
+
+/// Checks every lane.
+Located checkBounds(Wave &wave, const GlobalAccess &access, bool writes) {
   Workgroup &group = wave.group;
   const Region *region = group.recentRegion;
-  uint64_t inBuffers = 0;
+  Located located;
   forEachLane(access.lanes, [&](unsigned lane) {
     uint64_t address = access.addresses[lane];
     if (!region || !region->holds(address, access.bytes)) {
@@ -48,12 +54,11 @@ uint64_t checkBounds(Wave &wave, const GlobalAccess &access, bool writes) {
     }
     if (writes && address - region->start < region->writableFrom)
       failOutside(wave, lane, address, access.bytes, writes);
-    inBuffers |=
-        uint64_t(region->kind == Region::Allocation || region->kind == Region::Registration)
-        << lane;
+    located.inBuffers |= uint64_t(region->isBuffer()) << lane;
+    located.deviceAddresses[lane] = region->toDevice(address);
   });
   group.recentRegion = region;
-  return inBuffers;
+  return located;
 }
 
 /// The bytes of the lanes `lanes`, where lanes with the same address count once.
@@ -72,24 +77,28 @@ uint64_t distinctBytes(const GlobalAccess &access, uint64_t lanes) {
   return count * access.bytes;
 }
 
-/// Adds to `bytes`, and returns the segments that are new to the workgroup.
-unsigned countTraffic(Wave &wave, const GlobalAccess &access, uint64_t lanes, uint64_t &bytes) {
-  bytes += distinctBytes(access, lanes);
+/// Adds to `bytes` and to the trace, and returns the segments that are new to the workgroup.
+unsigned countTraffic(Wave &wave, const GlobalAccess &access, const Located &located,
+                      uint64_t &bytes) {
+  bytes += distinctBytes(access, located.inBuffers);
   RecentSegments &recent = wave.group.recentSegments;
-  bool bypasses = bypassesCaches(*wave.current);
-  bool isCachedLoad = !bypasses && wave.current->opcode->direction == Opcode::Load;
-  recent.beginAccess(bypasses);
+  recent.beginAccess(bypassesCaches(*wave.current));
+  std::vector<uint32_t> &lines = wave.trace.lines;
+  const size_t firstLine = lines.size();
   unsigned segments = 0;
-  auto touch = [&](uint32_t segment) {
-    RecentSegments::Touched touched = recent.touch(segment);
-    segments += touched == RecentSegments::Never;
-    if (isCachedLoad && touched != RecentSegments::ByThisAccess)
-      wave.trace.segments.push_back(segment);
-  };
-  forEachLane(lanes, [&](unsigned lane) {
-    touch(access.addresses[lane] / kSegmentBytes);
-    if (access.addresses[lane] % kSegmentBytes + access.bytes > kSegmentBytes)
-      touch(access.addresses[lane] / kSegmentBytes + 1);
+  forEachLane(access.lanes, [&](unsigned lane) {
+    uint64_t address = located.deviceAddresses[lane];
+    for (uint64_t segment = address / kSegmentBytes;
+         segment * kSegmentBytes < address + access.bytes; ++segment) {
+      RecentSegments::Touched touched = recent.touch(segment);
+      if (touched == RecentSegments::ByThisAccess)
+        continue;
+      segments += touched == RecentSegments::Never && located.inBuffers >> lane & 1;
+      ++wave.trace.segments;
+      uint32_t line = segment * kSegmentBytes / kLineBytes;
+      if (std::find(lines.begin() + firstLine, lines.end(), line) == lines.end())
+        lines.push_back(line);
+    }
   });
   return segments;
 }
@@ -113,24 +122,30 @@ void notePoll(Wave &wave, const GlobalAccess &access, const LaneData &data) {
       if (last.barriers == wave.group.barriers)
         wave.trace.rewind(last.mark);
     }
+  } else {
+    wave.sleep = 0;
   }
   last = {wave.current, place, result, wave.executed, wave.group.barriers, wave.trace.mark()};
 }
 
-void seeSignals(Wave &wave, const GlobalAccess &access) {
+void seeSignals(Wave &wave, const GlobalAccess &access, const Located &located) {
   const auto &signals = wave.group.launch.signals;
+  uint64_t previous = 0;
   forEachLane(access.lanes, [&](unsigned lane) {
-    if (auto found = signals.find(access.addresses[lane]); found != signals.end())
-      wave.group.signalsSeen[found->first] = found->second - 1;
+    uint64_t flag = located.deviceAddresses[lane];
+    if (std::exchange(previous, flag) == flag)
+      return;
+    if (auto found = signals.find(flag); found != signals.end())
+      wave.trace.signals.push_back({flag, found->second - 1, Signal::Seen, wave.sleep});
   });
 }
 
-void sendSignals(Wave &wave, const GlobalAccess &access) {
-  if (!wave.group.publishes)
-    return;
+void sendSignals(Wave &wave, const GlobalAccess &access, const Located &located) {
+  Signal::Role role = wave.current->dst.isRegister() ? Signal::Ticket : Signal::Sent;
+  uint64_t previous = 0;
   forEachLane(access.lanes, [&](unsigned lane) {
-    uint64_t flag = access.addresses[lane];
-    wave.trace.add(Trace::Release, Signal{flag, wave.group.launch.signals[flag]++});
+    if (uint64_t flag = located.deviceAddresses[lane]; std::exchange(previous, flag) != flag)
+      wave.trace.signals.push_back({flag, wave.group.launch.signals[flag]++, role});
   });
   // The trace must not be rewound past a signal.
   wave.lastPoll = {};
@@ -144,7 +159,7 @@ bool bypassesCaches(const Instruction &instruction) {
 
 unsigned loadGlobal(Wave &wave, const GlobalAccess &access, LaneData &data) {
   Launch &launch = wave.group.launch;
-  uint64_t inBuffers = checkBounds(wave, access, false);
+  Located located = checkBounds(wave, access, false);
   bool coherent = wave.current->sc1 && access.lanes;
   bool checked = wave.group.checks && (coherent || launch.coherence.mayBeStored(access));
   std::unique_lock lock(launch.memoryMutex, std::defer_lock);
@@ -157,12 +172,10 @@ unsigned loadGlobal(Wave &wave, const GlobalAccess &access, LaneData &data) {
     launch.coherence.load(wave, access);
   if (coherent && access.bytes <= 8) {
     notePoll(wave, access, data);
-    seeSignals(wave, access);
-  } else if (coherent) {
-    wave.group.acquire(wave);
+    seeSignals(wave, access, located);
   }
   uint64_t before = wave.group.readBytes;
-  unsigned segments = countTraffic(wave, access, inBuffers, wave.group.readBytes);
+  unsigned segments = countTraffic(wave, access, located, wave.group.readBytes);
   // An instruction's lanes count for the buffer of the last.
   if (wave.group.recentRegion == launch.largestBuffer)
     wave.group.largestBufferBytes += wave.group.readBytes - before;
@@ -171,7 +184,8 @@ unsigned loadGlobal(Wave &wave, const GlobalAccess &access, LaneData &data) {
 
 unsigned storeGlobal(Wave &wave, const GlobalAccess &access, const LaneData &data) {
   Launch &launch = wave.group.launch;
-  uint64_t inBuffers = checkBounds(wave, access, true), unchanged = 0;
+  Located located = checkBounds(wave, access, true);
+  uint64_t unchanged = 0;
   if (!access.lanes)
     return 0;
   std::lock_guard lock(launch.memoryMutex);
@@ -185,16 +199,14 @@ unsigned storeGlobal(Wave &wave, const GlobalAccess &access, const LaneData &dat
   if (wave.group.checks)
     launch.coherence.store(wave, access, unchanged);
   if (wave.current->sc1 && access.bytes <= 8 && access.isUniform())
-    sendSignals(wave, access);
-  else
-    wave.group.publishes |= wave.current->sc1;
-  return countTraffic(wave, access, inBuffers, wave.group.writtenBytes);
+    sendSignals(wave, access, located);
+  return countTraffic(wave, access, located, wave.group.writtenBytes);
 }
 
 unsigned updateGlobal(Wave &wave, const GlobalAccess &access, LaneData &data,
                       const LaneData &compare) {
   Launch &launch = wave.group.launch;
-  uint64_t inBuffers = checkBounds(wave, access, true);
+  Located located = checkBounds(wave, access, true);
   if (!access.lanes)
     return 0;
   std::lock_guard lock(launch.memoryMutex);
@@ -209,15 +221,15 @@ unsigned updateGlobal(Wave &wave, const GlobalAccess &access, LaneData &data,
     launch.coherence.load(wave, access);
     launch.coherence.store(wave, access, access.lanes);
   }
-  if (!changed)
-    notePoll(wave, access, data);
-  if (wave.current->dst.isRegister())
-    seeSignals(wave, access);
   if (changed) {
     ++launch.progress;
-    sendSignals(wave, access);
+    sendSignals(wave, access, located);
+  } else {
+    notePoll(wave, access, data);
+    if (wave.current->dst.isRegister())
+      seeSignals(wave, access, located);
   }
-  return countTraffic(wave, access, inBuffers, wave.group.writtenBytes);
+  return countTraffic(wave, access, located, wave.group.writtenBytes);
 }
 
 } // namespace mla::sim

@@ -88,7 +88,7 @@ void requireWrittenAddress(Wave &wave, const Instruction &instruction) {
 }
 
 void traceAccess(Wave &wave, Trace::Kind kind, unsigned segments) {
-  wave.trace.addAccess(kind, segments, wave.current->index, bypassesCaches(*wave.current));
+  wave.trace.addAccess(kind, segments, wave.current->index);
 }
 
 template <void (*Address)(Wave &, const Instruction &, Addressed &)>
@@ -138,8 +138,8 @@ void runScratch(Wave &wave, const Instruction &instruction) {
   ++wave.group.tally->counts[kScratchInstructions];
   requireWrittenAddress(wave, instruction);
   bool loads = opcode.direction == Opcode::Load;
-  wave.trace.addAccess(loads ? Trace::Load : Trace::Store, opcode.bytes * kLanes / kSegmentBytes,
-                       instruction.index, /*bypasses=*/true);
+  wave.trace.segments = opcode.bytes * kLanes / kSegmentBytes;
+  traceAccess(wave, loads ? Trace::Load : Trace::Store, wave.trace.segments);
   LaneData data{};
   if (!loads)
     readRegisters(wave, opcode, instruction.src[kData], data);
@@ -184,16 +184,14 @@ void runScalarLoad(Wave &wave, const Instruction &instruction) {
 void runWriteBack(Wave &wave, const Instruction &instruction) {
   wave.vectorMemory.push(Wave::kMaxVmcnt);
   traceAccess(wave, Trace::WriteBack, 0);
-  wave.group.publishes |= instruction.sc1;
   if (instruction.sc1 && wave.group.checks)
     Coherence::writeBack(wave);
 }
 
 void runInvalidate(Wave &wave, const Instruction &instruction) {
-  wave.trace.scalar();
   if (!instruction.sc1)
-    return;
-  wave.group.acquire(wave);
+    return wave.trace.scalar();
+  traceAccess(wave, Trace::Invalidate, 0);
   if (wave.group.checks)
     Coherence::invalidate(wave);
 }
@@ -212,6 +210,7 @@ Operand scalarOperand(const Syntax &syntax, size_t index, unsigned dwords) {
 void bindModifiers(Instruction &instruction, const Syntax &syntax, const Chip &) {
   instruction.offset = syntax.number("offset");
   instruction.sc1 = syntax.has("sc1");
+  instruction.nt = syntax.has("nt");
   instruction.toLds = syntax.has("lds") || syntax.name.find("_lds_") != std::string::npos;
   if (!instruction.toLds)
     return;

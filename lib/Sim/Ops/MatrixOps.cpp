@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Error.h"
 #include "Isa/Formats.h"
 #include "Isa/LaneMaps.h"
 #include "Isa/Opcode.h"
@@ -160,6 +161,9 @@ void findUnwritten(Wave &wave, const Instruction &instruction, uint64_t *marks) 
 template <void (*Multiply)(Wave &, const Instruction &, Row *)>
 void runMatrix(Wave &wave, const Instruction &instruction) {
   wave.trace.add(Trace::Matrix, instruction.passes);
+  if (wave.exec() != kAllLanes)
+    wave.report(Hazard::Instruction,
+                format("EXEC is 0x%016lx, but an MFMA reads and writes every lane", wave.exec()));
   const Operand &c = instruction.src[kMatrixC], &d = instruction.dst;
   Row result[16];
   uint64_t marks[16];
@@ -171,7 +175,6 @@ void runMatrix(Wave &wave, const Instruction &instruction) {
   }
   Multiply(wave, instruction, result);
   findUnwritten(wave, instruction, marks);
-  // The matrix core ignores EXEC.
   for (unsigned item = 0; item < d.dwords; ++item)
     wave.setVector(d.reg + item, result[item], kAllLanes, marks[item]);
 }

@@ -291,7 +291,10 @@ private:
 }
 
 [[gnu::always_inline]] inline void executePacked(Wave &wave, const Instruction &instruction) {
-  wave.trace.vector();
+  if (instruction.dst.dwords == 2)
+    wave.trace.add(Trace::PackedF32);
+  else
+    wave.trace.vector();
   Evaluation low(wave, instruction), high(wave, instruction);
   low.run(0);
   high.run(3);

@@ -1,0 +1,67 @@
+//===- Flags.cpp - Which workgroups wait for which, in the timing model ---===//
+
+#include "Model/Flags.h"
+
+namespace mla::sim {
+
+/// A wave waits for at most this many of a flag's latest writes.
+static constexpr uint32_t kMostWritesAwaited = 1024;
+
+Flags::Flags(const std::vector<WorkgroupTrace> &traces) : started(traces.size()) {
+  for (uint32_t workgroup = 0; workgroup < traces.size(); ++workgroup) {
+    for (const Trace &trace : traces[workgroup]) {
+      for (const Signal &signal : trace.signals) {
+        if (signal.role == Signal::Seen)
+          continue;
+        std::vector<Write> &writes = flags[signal.flag].writes;
+        writes.resize(std::max<size_t>(writes.size(), signal.ordinal + 1));
+        writes[signal.ordinal] = {workgroup, signal.role == Signal::Ticket};
+      }
+    }
+  }
+}
+
+std::optional<Cycles> Flags::readyAt(const Signal &signal) const {
+  if (signal.role == Signal::Sent)
+    return 0;
+  const std::vector<Write> &writes = flags.at(signal.flag).writes;
+  bool isTicket = signal.role == Signal::Ticket;
+  if (uint32_t next = signal.ordinal + 1;
+      isTicket && next < writes.size() && writes[next].isTicket &&
+      writes[next].workgroup != writes[signal.ordinal].workgroup)
+    return 0;
+  Cycles ready = 0;
+  for (uint32_t back = isTicket; back <= std::min(signal.ordinal, kMostWritesAwaited); ++back) {
+    const Write &write = writes[signal.ordinal - back];
+    // On the chip, a workgroup that has not started would have come later.
+    if (!started[write.workgroup])
+      continue;
+    if (!write.sent)
+      return std::nullopt;
+    ready = std::max(ready, isTicket ? write.issued : write.visible);
+  }
+  return ready;
+}
+
+void Flags::send(const Signal &signal, Cycles issued, Cycles visible) {
+  Write &write = flags.at(signal.flag).writes[signal.ordinal];
+  write.sent = true;
+  write.issued = issued;
+  write.visible = visible;
+}
+
+void Flags::addPoller(const Signal &signal, Cycles since) {
+  flags.at(signal.flag).polledSince.push_back(since);
+}
+
+void Flags::removePoller(const Signal &signal, Cycles since) {
+  std::vector<Cycles> &all = flags.at(signal.flag).polledSince;
+  all.erase(std::ranges::find(all, since));
+}
+
+unsigned Flags::pollers(const Signal &signal, Cycles now) const {
+  return std::ranges::count_if(flags.at(signal.flag).polledSince,
+                               [&](Cycles since) { return since <= now; });
+}
+
+} // namespace mla::sim
