@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <filesystem>
 #include <sys/stat.h>
+#include <thread>
 #include <unistd.h>
 
 namespace fs = std::filesystem;
@@ -51,15 +52,23 @@ std::optional<Kernel> readEntry(const std::string &path, const KernelSpec &spec)
 }
 
 /// Locks the byte of a shared file that the hash names. The system unlocks it if the process dies.
-/// Where locking fails, the worst outcome is a kernel compiled twice.
+/// Where locking fails or times out, the worst outcome is a kernel compiled twice.
 class KeyLock {
 public:
-  KeyLock(const std::string &path, uint64_t hash)
+  KeyLock(const std::string &path, uint64_t hash, std::chrono::milliseconds patience)
       : descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
     range.l_whence = SEEK_SET;
     range.l_start = static_cast<off_t>(hash >> 2);
     range.l_len = 1;
-    set(F_WRLCK);
+    // The call that waits for a lock has no time limit.
+    auto deadline = std::chrono::steady_clock::now() + patience;
+    while (!set(F_WRLCK) && (errno == EAGAIN || errno == EACCES)) {
+      if (std::chrono::steady_clock::now() >= deadline) {
+        log("no longer waiting for another process that is compiling the same kernel");
+        return;
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
   }
   KeyLock(const KeyLock &) = delete;
   ~KeyLock() {
@@ -70,10 +79,9 @@ public:
   }
 
 private:
-  void set(short type) {
+  bool set(short type) {
     range.l_type = type;
-    while (descriptor >= 0 && fcntl(descriptor, F_OFD_SETLKW, &range) != 0 && errno == EINTR)
-      continue;
+    return fcntl(descriptor, F_OFD_SETLK, &range) == 0;
   }
 
   int descriptor;
@@ -106,7 +114,7 @@ Kernel DiskCache::get(const KernelSpec &spec, const std::string &identity,
   if (auto kernel = readEntry(path, spec))
     return std::move(*kernel);
 
-  KeyLock lock(folder + "/lock", hash);
+  KeyLock lock(folder + "/lock", hash, patience);
   if (auto kernel = readEntry(path, spec))
     return std::move(*kernel);
   Kernel kernel = compile();

@@ -6,6 +6,7 @@
 
 #include "mla/Bundle/Bundle.h"
 
+#include <chrono>
 #include <functional>
 #include <optional>
 
@@ -14,11 +15,14 @@ namespace mla {
 class DiskCache {
 public:
   /// An empty `folder` or a `limit` of 0 bytes turns the cache off.
-  DiskCache(std::string folder, uint64_t limit) : folder(std::move(folder)), limit(limit) {}
+  DiskCache(std::string folder, uint64_t limit,
+            std::chrono::milliseconds patience = std::chrono::seconds(10))
+      : folder(std::move(folder)), limit(limit), patience(patience) {}
   static DiskCache fromEnvironment();
 
   /// The kernel that the compiler of that `identity` made for `spec`. On a miss, one of all the
-  /// threads and processes that ask calls `compile`, and the others take its result.
+  /// threads and processes that ask calls `compile`, and the others take its result. That one
+  /// may be stopped, so they wait no longer than `patience` before they compile too.
   Kernel get(const KernelSpec &spec, const std::string &identity,
              const std::function<Kernel()> &compile) const;
   /// The same, or nothing on a miss.
@@ -32,6 +36,7 @@ private:
 
   std::string folder;
   uint64_t limit;
+  std::chrono::milliseconds patience;
 };
 
 } // namespace mla

@@ -179,6 +179,27 @@ TEST_F(Cache, OfSixteenProcessesOneCompiles) {
   EXPECT_EQ(std::ranges::count(outcomes, 0), 15);
 }
 
+TEST_F(Cache, AProcessThatIsStoppedWhileItCompilesBlocksNobodyForLong) {
+  DiskCache cache(folder, limit, std::chrono::milliseconds(50));
+  auto get = [&](const std::function<void()> &meanwhile) {
+    cache.get({}, "one", [&] {
+      meanwhile();
+      return dummyKernel({});
+    });
+  };
+  pid_t stopped = spawn([&] { get([] { raise(SIGSTOP); }); });
+  ASSERT_EQ(waitpid(stopped, nullptr, WUNTRACED), stopped);
+  EXPECT_EQ(outcomeOf(spawn([&] {
+              alarm(30);
+              get([] {});
+              _exit(0);
+            })),
+            0);
+  EXPECT_TRUE(cache.find({}, "one"));
+  kill(stopped, SIGKILL);
+  EXPECT_EQ(outcomeOf(stopped), -SIGKILL);
+}
+
 TEST_F(Cache, CodeThatOthersCouldHaveWrittenIsNotUsed) {
   compiles();
   fs::path entry = filesEndingIn(".kernel").at(0);
