@@ -1,5 +1,5 @@
 find_package(nlohmann_json 3.10 REQUIRED)
 
 add_library(MLACReference STATIC
-  Generate.cpp Numbers.cpp Oracle.cpp Problem.cpp ProblemFile.cpp Safetensors.cpp)
+  Arguments.cpp Generate.cpp Numbers.cpp Oracle.cpp Problem.cpp ProblemFile.cpp Safetensors.cpp)
 target_link_libraries(MLACReference PUBLIC MLACBundle PRIVATE nlohmann_json::nlohmann_json)

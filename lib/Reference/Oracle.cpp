@@ -25,14 +25,15 @@ double dot(const std::vector<double> &a, const std::vector<double> &b) {
 struct Query {
   ExactRow row;
   std::vector<double> values;
-  std::vector<double> weights; ///< One for each visible key: its logit, and then its probability.
+  /// One for each visible position: its logit, −inf for no token, and then its probability.
+  std::vector<double> weights;
 };
 
 Query makeQuery(const Problem &problem, int64_t index, int64_t visible) {
   const KernelSpec &spec = problem.spec;
   Query query{{index, std::vector<double>(spec.latent), -INFINITY},
               std::vector<double>(problem.width()),
-              std::vector<double>(std::max<int64_t>(visible, 0))};
+              std::vector<double>(std::max<int64_t>(visible, 0), -INFINITY)};
   double scale = isFp8(spec.inputType) ? problem.qScale : 1;
   for (int i = 0; i < problem.width(); ++i)
     query.values[i] =
@@ -41,8 +42,8 @@ Query makeQuery(const Problem &problem, int64_t index, int64_t visible) {
 }
 
 void softmax(const Problem &problem, Query &query) {
-  if (query.weights.empty())
-    return;
+  if (std::ranges::count(query.weights, -INFINITY) == std::ssize(query.weights))
+    return query.weights.clear();
   double peak = std::ranges::max(query.weights), total = 0;
   for (double &weight : query.weights)
     total += weight = std::exp(weight - peak);
@@ -68,6 +69,8 @@ void solveSequence(const Problem &problem, int64_t sequence, int64_t step,
   std::vector<double> key;
   auto forEachVisibleKey = [&](auto &&visit) {
     for (size_t position = 0; position < slots.size() && !queries.empty(); ++position) {
+      if (slots[position] == noSlot)
+        continue;
       key = problem.row(slots[position]);
       for (Query &query : queries)
         if (position < query.weights.size())

@@ -9,21 +9,6 @@
 #include <cmath>
 
 namespace mla {
-namespace {
-
-/// The entries of a sequence's list, some of which may be −1 in a sparse one.
-int64_t lengthOf(const Problem &problem, int64_t sequence) {
-  if (problem.spec.indexing == Indexing::Sparse && problem.lengths.empty())
-    return problem.tableColumns;
-  if (problem.kvIndptr.empty())
-    return problem.lengths[sequence];
-  int64_t count = int64_t{problem.kvIndptr[sequence + 1]} - problem.kvIndptr[sequence];
-  if (problem.spec.pageSize == 1 || count == 0)
-    return count;
-  return (count - 1) * problem.spec.pageSize + problem.lastPageLen[sequence];
-}
-
-} // namespace
 
 int tokenBytes(const KernelSpec &spec) {
   int scales = spec.kvFormat == KvFormat::MXFP4 ? (spec.latent + spec.rotary) / mxBlock : 0;
@@ -42,17 +27,29 @@ int64_t Problem::firstQuery(int64_t sequence) const {
   return qoIndptr.empty() ? sequence * spec.maxQueries : qoIndptr[sequence];
 }
 
+int64_t Problem::length(int64_t sequence) const {
+  if (spec.indexing == Indexing::Sparse && lengths.empty())
+    return tableColumns;
+  if (kvIndptr.empty())
+    return lengths[sequence];
+  int64_t count = int64_t{kvIndptr[sequence + 1]} - kvIndptr[sequence];
+  if (spec.pageSize == 1 || count == 0)
+    return count;
+  return (count - 1) * spec.pageSize + lastPageLen[sequence];
+}
+
 std::vector<int64_t> Problem::slotsOf(int64_t sequence) const {
   std::vector<int64_t> owned;
   int64_t first = kvIndptr.empty() ? sequence * tableColumns : kvIndptr[sequence];
-  for (int64_t i = 0, length = lengthOf(*this, sequence); i < length; ++i) {
-    if (spec.indexing == Indexing::Packed)
+  for (int64_t i = 0, count = length(sequence); i < count; ++i) {
+    if (spec.indexing == Indexing::Packed) {
       owned.push_back(first + i);
-    else if (spec.indexing != Indexing::Sparse)
-      owned.push_back(int64_t{indices[first + i / spec.pageSize]} * spec.pageSize +
-                      i % spec.pageSize);
-    else if (indices[first + i] >= 0)
-      owned.push_back(indices[first + i]);
+    } else if (spec.indexing != Indexing::Sparse) {
+      int64_t page = indices[first + i / spec.pageSize];
+      owned.push_back(page < 0 ? noSlot : page * spec.pageSize + i % spec.pageSize);
+    } else if (int64_t slot = indices[first + i]; slot >= 0 && slot < slots) {
+      owned.push_back(slot);
+    }
   }
   return owned;
 }
@@ -60,15 +57,14 @@ std::vector<int64_t> Problem::slotsOf(int64_t sequence) const {
 int64_t Problem::ownedBytes() const {
   int64_t owned = 0;
   for (int64_t sequence = 0; sequence < batch(); ++sequence)
-    owned += spec.indexing == Indexing::Sparse ? std::ssize(slotsOf(sequence))
-                                               : lengthOf(*this, sequence);
+    owned += std::ranges::count_if(slotsOf(sequence), [](int64_t slot) { return slot != noSlot; });
   return owned * tokenBytes(spec);
 }
 
 void Problem::setHints() {
   double total = 0;
   for (int64_t sequence = 0; sequence < batch(); ++sequence)
-    total += std::clamp<int64_t>(lengthOf(*this, sequence), 0, INT_MAX);
+    total += std::clamp<int64_t>(length(sequence), 0, INT_MAX);
   spec.batchHint = std::min<int64_t>(batch(), INT_MAX);
   spec.lengthHint = std::max(1.0, std::ceil(total / std::max<int64_t>(batch(), 1)));
 }

@@ -1,10 +1,12 @@
 // Problems to and from safetensors files, in the forms that PyTorch and numpy save.
 
+#include "Arguments.h"
 #include "mla/Bundle/Files.h"
 #include "mla/Reference/Numbers.h"
 #include "mla/Reference/Problem.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <climits>
 #include <cmath>
@@ -17,87 +19,66 @@ namespace {
 
 constexpr int defaultRotary = 64, maxQueries = 128;
 
-[[noreturn]] void rejectForm(const char *name, const HostTensor &tensor, std::string_view form) {
-  reject(name, " is ", tensor.describe(), "; it must be ", form);
-}
-
 int narrow(int64_t value) { return std::clamp<int64_t>(value, INT_MIN, INT_MAX); }
+
+template <typename T>
+T valueOf(const Scalar &given) {
+  if constexpr (std::is_enum_v<T>)
+    return parseName<T>(given.text, given.name);
+  else if constexpr (std::is_same_v<T, bool>)
+    return given.flag();
+  else if constexpr (std::is_integral_v<T>)
+    return given.whole();
+  else
+    return given.real();
+}
 
 class Reader {
 public:
   explicit Reader(std::istream &stream) : file(stream) {}
 
   Problem read() {
-    HostTensor q = need("q");
-    if (q.shape.size() != 3)
-      rejectForm("q", q, "[tokens, heads, width]");
-    problem.tokens = q.shape[0];
-    spec.heads = narrow(q.shape[1]);
-    int width = narrow(q.shape[2]);
-    spec.latent = number<int>("latent").value_or(width - defaultRotary);
-    spec.rotary = narrow(int64_t{width} - spec.latent);
-    try {
-      validate(spec);
-    } catch (const Error &error) {
-      reject("q is ", q.describe(), ", so ", error.what());
-    }
-
+    NamedTensor q = need("q");
+    readWidths(q);
     readCache();
     readQueryType(q);
     problem.q = std::move(q.bytes);
-    readSequences();
+    const char *places = readSequences();
     readQueryCounts();
     readOptions();
+    checkRestatements();
+    file.finish(places);
     validate(spec);
-    problem.setHints();
     return std::move(problem);
   }
 
 private:
-  HostTensor need(const char *name, std::string_view why = "") {
-    auto tensor = file.read(name);
+  NamedTensor need(const char *name, std::string_view why = "") {
+    auto tensor = file.tensor(name);
     if (!tensor)
       reject("the tensor ", name, " is missing", why.empty() ? "" : "; ", why);
     return std::move(*tensor);
   }
 
-  std::optional<std::string> text(const char *key) const {
-    auto found = file.metadata().find(key);
-    if (found == file.metadata().end())
-      return std::nullopt;
-    std::string value = found->second;
-    value.erase(value.find_last_not_of(" \t\r\n") + 1);
-    return value.erase(0, value.find_first_not_of(" \t\r\n"));
+  float needScale(const char *name, const char *why) {
+    auto scale = file.scalar(name);
+    if (!scale)
+      reject("the tensor ", name, " is missing; ", why);
+    return scale->real();
   }
 
+  /// Sets `value` to the argument, if the file has it.
   template <typename T>
-  std::optional<T> number(const char *key) const {
-    auto given = text(key);
-    if (!given)
-      return std::nullopt;
-    T value{};
-    const char *end = given->data() + given->size();
-    if (auto [stop, error] = std::from_chars(given->data(), end, value);
-        error != std::errc() || stop != end)
-      reject(key, " is ", quote(*given), "; it must be a ",
-             std::is_integral_v<T> ? "whole number" : "number");
-    return value;
+  bool read(const char *name, T &value) {
+    auto given = file.scalar(name);
+    if (given)
+      value = valueOf<T>(*given);
+    return given.has_value();
   }
 
-  bool flag(const char *key, bool otherwise) const {
-    auto given = text(key);
-    if (!given)
-      return otherwise;
-    if (*given == "true" || *given == "True" || *given == "1")
-      return true;
-    if (*given != "false" && *given != "False" && *given != "0")
-      reject(key, " is ", quote(*given), "; it must be true or false");
-    return false;
-  }
-
-  static std::vector<float> floats(const char *name, const HostTensor &tensor, int64_t count) {
+  static std::vector<float> floats(const NamedTensor &tensor, int64_t count) {
     if ((tensor.dtype != "F32" && tensor.dtype != "F64") || tensor.elements() != count)
-      rejectForm(name, tensor, concat("F32 [", count, "]"));
+      tensor.mustBe(concat("F32 [", count, "]"));
     std::vector<float> values(count);
     for (int64_t i = 0; i < count; ++i) {
       double wide = 0;
@@ -110,12 +91,12 @@ private:
     return values;
   }
 
-  /// An I64 beyond I32's range saturates: it is then refused if it is used, as it may not be.
-  static std::vector<int32_t> integers(const char *name, const HostTensor &tensor, size_t rank,
-                                       int64_t least, std::string_view shape) {
+  /// An I64 beyond I32's range saturates, and so stays negative or past any cache.
+  static std::vector<int32_t> integers(const NamedTensor &tensor, size_t rank, int64_t least,
+                                       std::string_view shape) {
     if ((tensor.dtype != "I32" && tensor.dtype != "I64") || tensor.shape.size() != rank ||
         tensor.shape[0] < least)
-      rejectForm(name, tensor, concat("I32 or I64 ", shape));
+      tensor.mustBe(concat("I32 or I64 ", shape));
     std::vector<int32_t> values(tensor.elements());
     for (size_t i = 0; i < values.size(); ++i) {
       int64_t wide = 0;
@@ -129,7 +110,36 @@ private:
     return values;
   }
 
-  static std::vector<KvFormat> formatsOfType(const HostTensor &kv) {
+  static std::vector<int32_t> list(const NamedTensor &tensor, int64_t least) {
+    return integers(tensor, 1, least, concat("[", least, "]"));
+  }
+
+  void readWidths(const NamedTensor &q) {
+    if (q.shape.size() != 3)
+      q.mustBe("[tokens, heads, width]");
+    problem.tokens = q.shape[0];
+    spec.heads = narrow(q.shape[1]);
+    int64_t width = narrow(q.shape[2]);
+    spec.rotary = defaultRotary;
+    bool hasLatent = read("latent", spec.latent), hasRotary = read("rotary", spec.rotary);
+    if (!hasLatent)
+      spec.latent = narrow(width - spec.rotary);
+    else if (!hasRotary)
+      spec.rotary = narrow(width - spec.latent);
+    else if (spec.latent != width - spec.rotary)
+      q.mustBe(concat("as wide as latent and rotary, ", spec.latent, " + ", spec.rotary));
+    if (!hasLatent && !hasRotary &&
+        (spec.latent <= 0 || !std::has_single_bit<unsigned>(spec.latent)))
+      reject(q.name, " is ", q.describe(), ", which may or may not end in ", defaultRotary,
+             " rotary values; the metadata's latent must give the width of V");
+    try {
+      validate(spec);
+    } catch (const Error &error) {
+      reject(q.name, " is ", q.describe(), ", so ", error.what());
+    }
+  }
+
+  static std::vector<KvFormat> formatsOfType(const NamedTensor &kv) {
     using enum KvFormat;
     static const std::map<std::string, std::vector<KvFormat>> formats{
         {"BF16", {BF16}},
@@ -141,17 +151,21 @@ private:
         {"I8", {FP8, FP8Fnuz, MXFP4, FP8Block}}};
     auto found = formats.find(kv.dtype);
     if (found == formats.end())
-      rejectForm("kv", kv, "of type BF16, F16, F8_E4M3, F8_E4M3FNUZ, F4 or U8");
+      kv.mustBe("of type BF16, F16, F8_E4M3, F8_E4M3FNUZ, F4 or U8");
     return found->second;
   }
 
-  KvFormat cacheFormat(const HostTensor &kv) const {
+  void readCacheFormat(const NamedTensor &kv) {
     std::vector<KvFormat> formats = formatsOfType(kv);
-    if (auto named = text("kv_format")) {
-      auto format = parseName<KvFormat>(*named, "kv_format");
+    auto named = file.scalar("kv_format");
+    if (named) {
+      auto format = parseName<KvFormat>(named->text, named->name);
       if (std::ranges::count(formats, format) == 0)
-        reject("kv_format is ", nameOf(format), ", which a kv of type ", kv.dtype, " cannot hold");
+        reject(named->name, " is ", nameOf(format), ", which a kv of type ", kv.dtype,
+               " cannot hold");
       formats = {format};
+    } else if (spec.latent != 4 * fp8Block) {
+      std::erase(formats, KvFormat::FP8Block);
     }
     std::string widths;
     std::erase_if(formats, [&](KvFormat format) {
@@ -161,137 +175,196 @@ private:
       return width != kv.shape.back();
     });
     if (formats.empty())
-      reject("kv is ", kv.describe(), "; to match q, its width must be ", widths);
+      reject(kv.name, " is ", kv.describe(), "; to match q, its width must be ", widths);
     if (formats.size() > 1)
-      reject("kv is ", kv.describe(),
-             ", which may be fp8 or fp8_fnuz; the metadata's kv_format "
-             "must say which");
-    return formats[0];
+      reject(kv.name, " is ", kv.describe(),
+             ", which may be fp8 or fp8_fnuz; the metadata's kv_format must say which");
+    spec.kvFormat = formats[0];
+    if (named || spec.kvFormat != KvFormat::FP8Block)
+      return;
+    if (spec.rotary == 0)
+      reject(kv.name, " is ", kv.describe(),
+             ", whose rows may end in four f32 scales, or in DeepSeek-V4.1's 16 E8M0, which mlac "
+             "does not read; only for the first, set the metadata's kv_format to fp8_block");
+    problem.encodingIsAssumed = kv.dtype != dtypeName(ElementType::FP8);
   }
 
   void readCache() {
-    HostTensor kv = need("kv");
+    NamedTensor kv = need("kv");
     size_t rank = kv.shape.size();
     if (rank < 2 || rank > 4 || (rank == 4 && kv.shape[2] != 1))
-      rejectForm("kv", kv,
-                 "[pages, page_size, width], [pages, page_size, 1, width] or [tokens, width]");
-    spec.kvFormat = cacheFormat(kv);
-    spec.pageSize = rank > 2 ? narrow(kv.shape[1]) : 1;
+      kv.mustBe("[pages, page_size, width], [pages, page_size, 1, width] or [tokens, width]");
+    readCacheFormat(kv);
+    spec.pageSize = storedPageSize = rank > 2 ? narrow(kv.shape[1]) : 1;
     problem.kv = std::move(kv.bytes);
     problem.slots = problem.storedRows();
 
     if (hasTensorScale(spec.kvFormat))
-      problem.kvScale = floats("kv_scale", need("kv_scale", "an fp8 cache needs it"), 1)[0];
+      problem.kvScale = needScale("kv_scale", "an fp8 cache needs it");
     if (spec.kvFormat != KvFormat::MXFP4)
-      return;
-    HostTensor scales = need("kv_scale", "an mxfp4 cache needs it");
+      return file.skip("kv_scale");
+    NamedTensor scales = need("kv_scale", "an mxfp4 cache needs it");
     int blocks = problem.width() / mxBlock;
     if ((scales.dtype != "U8" && scales.dtype != "F8_E8M0") || scales.shape.size() < 2 ||
         scales.shape.back() < blocks || scales.elements() / scales.shape.back() < problem.slots)
-      rejectForm("kv_scale", scales,
-                 concat("U8 or F8_E8M0 [at least ", problem.slots, ", at least ", blocks, "]"));
+      scales.mustBe(concat("U8 or F8_E8M0 [at least ", problem.slots, ", at least ", blocks, "]"));
     problem.scaleColumns = scales.shape.back();
     problem.blockScales = std::move(scales.bytes);
     problem.blockScales.resize(problem.slots * problem.scaleColumns);
   }
 
-  ElementType queryType(const HostTensor &q) const {
+  ElementType queryType(const NamedTensor &q) {
     for (auto type : {ElementType::BF16, ElementType::F16, ElementType::FP8, ElementType::FP8Fnuz})
       if (q.dtype == dtypeName(type))
-        return type;
+        return restated("q_format", type);
     if (q.dtype != "U8" && q.dtype != "I8")
-      rejectForm("q", q, "of type BF16, F16, F8_E4M3, F8_E4M3FNUZ or U8");
-    auto named = text("q_format");
-    ElementType type = named                           ? parseName<ElementType>(*named, "q_format")
-                       : hasTensorScale(spec.kvFormat) ? elementOf(spec.kvFormat)
-                                                       : ElementType::BF16;
+      q.mustBe("of type BF16, F16, F8_E4M3, F8_E4M3FNUZ or U8");
+    ElementType type = hasTensorScale(spec.kvFormat) ? elementOf(spec.kvFormat) : ElementType::BF16;
+    read("q_format", type);
     if (!isFp8(type))
-      reject("q is ", q.describe(), "; the metadata's q_format must say fp8 or fp8_fnuz");
+      reject(q.name, " is ", q.describe(), "; the metadata's q_format must say fp8 or fp8_fnuz");
     return type;
   }
 
-  void readQueryType(const HostTensor &q) {
+  void readQueryType(const NamedTensor &q) {
     spec.inputType = queryType(q);
     spec.outputType = spec.inputType == ElementType::F16 ? ElementType::F16 : ElementType::BF16;
-    spec.staticScale = flag("static_scale", false);
+    read("out_dtype", spec.outputType);
+    read("static_scale", spec.staticScale);
     if (isFp8(spec.inputType) || spec.staticScale)
-      problem.qScale =
-          floats("q_scale", need("q_scale", "an 8-bit q or a static scale needs it"), 1)[0];
+      problem.qScale = needScale("q_scale", "an 8-bit q or a static scale needs it");
+    file.skip("q_scale");
   }
 
-  void readTable(const char *name, const HostTensor &table, int64_t rows, const char *columns) {
-    problem.indices = integers(name, table, 2, rows, concat("[", rows, ", ", columns, "]"));
+  void readTable(const NamedTensor &table, int64_t rows, const char *columns) {
+    problem.indices = integers(table, 2, rows, concat("[", rows, ", ", columns, "]"));
     problem.tableRows = table.shape[0];
     problem.tableColumns = table.shape[1];
   }
 
-  void readSequences() {
-    auto sparse = file.read("sparse_indices"), table = file.read("block_table");
-    auto pages = file.read("kv_indices");
+  /// Returns the name of the tensor that says where the tokens are.
+  const char *readSequences() {
+    auto sparse = file.tensor("sparse_indices"), table = file.tensor("block_table");
+    auto pages = file.tensor("kv_indices");
     if (sparse.has_value() + table.has_value() + pages.has_value() > 1)
       reject("give only one of kv_indices, block_table and sparse_indices");
+    if (spec.pageSize == 1)
+      file.skip("kv_last_page_len");
+    auto lengths = file.tensor("kv_lens", sparse ? "topk_length" : "cache_seqlens");
+
     if (sparse) {
       spec.indexing = Indexing::Sparse;
-      readTable("sparse_indices", *sparse, problem.tokens, "k");
-      if (auto lengths = file.read("kv_lens"))
-        problem.lengths =
-            integers("kv_lens", *lengths, 1, problem.tokens, concat("[", problem.tokens, "]"));
-      return;
+      readTable(*sparse, problem.tokens, "k");
+      if (lengths)
+        problem.lengths = list(*lengths, problem.tokens);
+      return "sparse_indices";
     }
     if (table) {
       spec.indexing = Indexing::BlockTable;
-      problem.lengths =
-          integers("kv_lens", need("kv_lens", "a block table needs it"), 1, 0, "[batch]");
-      return readTable("block_table", *table, problem.batch(), "pages");
+      if (!lengths)
+        reject("the tensor kv_lens is missing; a block table needs it");
+      problem.lengths = integers(*lengths, 1, 0, "[batch]");
+      readTable(*table, problem.batch(), "pages");
+      return "block_table";
     }
 
-    problem.kvIndptr = integers("kv_indptr", need("kv_indptr"), 1, 1, "[batch + 1]");
-    if (!pages) {
+    problem.kvIndptr = integers(need("kv_indptr"), 1, 1, "[batch + 1]");
+    if (pages)
+      readPageList(*pages);
+    else
       spec.pageSize = 1;
-      return;
-    }
+    if (lengths)
+      checkLengths(*lengths);
+    return pages ? "kv_indices" : "packed tokens, which have no kv_indices";
+  }
+
+  void readPageList(const NamedTensor &pages) {
     spec.indexing = Indexing::PageList;
-    problem.indices = integers("kv_indices", *pages, 1, 0, "[pages]");
-    if (spec.pageSize == 1)
-      return;
-    problem.lastPageLen.assign(problem.batch(), spec.pageSize);
-    if (auto last = file.read("kv_last_page_len"))
-      problem.lastPageLen = integers("kv_last_page_len", *last, 1, problem.batch(),
-                                     concat("[", problem.batch(), "]"));
+    problem.indices = integers(pages, 1, 0, "[pages]");
+    if (auto last = file.tensor("kv_last_page_len"))
+      problem.lastPageLen = list(*last, problem.batch());
+    else if (spec.pageSize != 1)
+      problem.lastPageLen.assign(problem.batch(), spec.pageSize);
+  }
+
+  void checkLengths(const NamedTensor &given) const {
+    std::vector<int32_t> lengths = list(given, problem.batch());
+    for (int64_t i = 0; i < problem.batch(); ++i)
+      if (lengths[i] != problem.length(i))
+        reject(given.name, "[", i, "] is ", lengths[i], ", but kv_indptr",
+               spec.pageSize == 1 ? " gives " : " and kv_last_page_len give ", problem.length(i));
   }
 
   void readQueryCounts() {
-    if (spec.indexing == Indexing::Sparse)
-      return;
+    if (spec.indexing == Indexing::Sparse) {
+      // Each query token has a row of indices, whichever sequence it is in.
+      file.skip("qo_indptr");
+      return file.skip("max_queries");
+    }
     int64_t batch = problem.batch();
-    auto starts = file.read("qo_indptr");
-    if (!starts && problem.tokens != batch)
+    bool hasLimit = read("max_queries", spec.maxQueries);
+    auto starts = file.tensor("qo_indptr");
+    if (!starts && problem.tokens != batch * spec.maxQueries)
       reject("q has ", problem.tokens, " tokens for ", batch,
-             " sequences; without qo_indptr it must have one for each");
+             " sequences; without qo_indptr it must have max_queries, ", spec.maxQueries,
+             ", for each");
     if (!starts)
       return;
-    problem.qoIndptr = integers("qo_indptr", *starts, 1, batch + 1, concat("[", batch + 1, "]"));
+    problem.qoIndptr = list(*starts, batch + 1);
     // A count above the limit is left for the checked mode to name.
-    for (int64_t i = 0; i < batch; ++i)
+    for (int64_t i = 0; i < batch && !hasLimit; ++i)
       spec.maxQueries = std::clamp<int64_t>(int64_t{problem.qoIndptr[i + 1]} - problem.qoIndptr[i],
                                             spec.maxQueries, maxQueries);
   }
 
   void readOptions() {
-    problem.smScale = number<double>("sm_scale").value_or(1 / std::sqrt(problem.width()));
-    problem.softCap = number<double>("soft_cap").value_or(0);
+    problem.smScale = 1 / std::sqrt(problem.width());
+    read("sm_scale", problem.smScale);
+    read("soft_cap", problem.softCap);
     spec.softCap = problem.softCap != 0;
-    spec.causal = flag("causal", true);
-    spec.batchInvariant = flag("batch_invariant", false);
-    if (auto sinks = file.read("sinks")) {
+    read("causal", spec.causal);
+    read("precision", spec.precision);
+    read("batch_invariant", spec.batchInvariant);
+    problem.setHints();
+    read("batch_hint", spec.batchHint);
+    read("length_hint", spec.lengthHint);
+    if (auto sinks = file.tensor("sinks")) {
       spec.sinks = true;
-      problem.sinks = floats("sinks", *sinks, spec.heads);
+      problem.sinks = floats(*sinks, spec.heads);
     }
   }
 
-  TensorFile file;
+  /// An argument that repeats what the tensors say must agree with them.
+  template <typename T>
+  T restated(const char *name, T actual, std::optional<T> alternative = std::nullopt) {
+    auto given = file.scalar(name);
+    if (!given)
+      return actual;
+    T value = valueOf<T>(*given);
+    if (value == actual || value == alternative)
+      return actual;
+    if constexpr (std::is_enum_v<T>)
+      given->mustBe(concat(nameOf(actual), ", to agree with the tensors"));
+    else
+      given->mustBe(concat(std::boolalpha, actual, ", to agree with the tensors"));
+  }
+
+  void checkRestatements() {
+    bool isSparse = spec.indexing == Indexing::Sparse;
+    restated("heads", spec.heads);
+    restated<int>("page_size", storedPageSize, spec.pageSize);
+    restated("indexing", spec.indexing);
+    restated("is_sparse", isSparse);
+    restated<int>("topk", isSparse ? narrow(problem.tableColumns) : -1, -1);
+    // FlashMLA's dense fp8 decode is called with either value.
+    restated<bool>("is_fp8_kvcache", spec.kvFormat == KvFormat::FP8Block,
+                   spec.kvFormat == KvFormat::FP8Block || hasTensorScale(spec.kvFormat));
+  }
+
+  Arguments file;
   Problem problem;
   KernelSpec &spec = problem.spec;
+  int storedPageSize = 1;
 };
 
 template <typename T>
@@ -375,6 +448,9 @@ std::string writeProblem(const Problem &problem) {
                                    {"latent", std::to_string(spec.latent)},
                                    {"sm_scale", exactText(problem.smScale)},
                                    {"soft_cap", exactText(problem.softCap)},
+                                   {"max_queries", std::to_string(spec.maxQueries)},
+                                   {"out_dtype", nameOf(spec.outputType)},
+                                   {"precision", nameOf(spec.precision)},
                                    {"causal", truth(spec.causal)},
                                    {"static_scale", truth(spec.staticScale)},
                                    {"batch_invariant", truth(spec.batchInvariant)}});

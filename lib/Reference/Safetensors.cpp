@@ -19,8 +19,9 @@ constexpr const char *metadataKey = "__metadata__";
 /// 0 for a type that no tensor of a problem can have.
 int bitsOf(const std::string &dtype) {
   static const std::map<std::string, int> bits{
-      {"F4", 4},    {"U8", 8},   {"I8", 8},   {"F8_E4M3", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E8M0", 8},
-      {"BF16", 16}, {"F16", 16}, {"F32", 32}, {"I32", 32},    {"F64", 64},        {"I64", 64}};
+      {"F4", 4},      {"U8", 8},    {"I8", 8},   {"F8_E4M3", 8}, {"F8_E4M3FNUZ", 8},
+      {"F8_E8M0", 8}, {"BF16", 16}, {"F16", 16}, {"F32", 32},    {"I32", 32},
+      {"F64", 64},    {"I64", 64},  {"BOOL", 8}};
   auto found = bits.find(dtype);
   return found == bits.end() ? 0 : found->second;
 }
@@ -89,6 +90,13 @@ TensorFile::TensorFile(std::istream &stream) : stream(stream) {
     else if (!entry.is_null())
       reject(metadataKey, " must be a JSON object");
   }
+}
+
+std::vector<std::string> TensorFile::names() const {
+  std::vector<std::string> names;
+  for (const auto &[name, entry] : entries)
+    names.push_back(name);
+  return names;
 }
 
 std::optional<HostTensor> TensorFile::read(const std::string &name) const {

@@ -24,6 +24,13 @@ class MlaBench(ToolCase):
         self.assertGreaterEqual(raw["floors"][0]["global_read_bytes"], 400 * 576)
         self.assertGreater(raw["host"]["run_microseconds"], 0)
 
+    def test_the_results_replace_no_input_and_no_table(self):
+        text = '{"format": "mlac-tuning", "version": 1, "entries": []}'
+        (self.folder / "table").write_text(text)
+        for words in ("--tuning table --json table", "--tune table --json ./table", "--bundle table --json table"):
+            self.assertIn("is the same file as", self.tool(f"{SMALL} {words}", status=1))
+        self.assertEqual((self.folder / "table").read_text(), text)
+
     def test_a_variant_that_fails_is_reported_and_the_rest_go_on(self):
         printed = self.tool(f"{SMALL} --no-floor --schedule nonsense=1 --schedule default --json raw", status=1)
         self.assertIn("FAILED  nonsense=1", printed)
@@ -89,12 +96,13 @@ class MlaBench(ToolCase):
         self.assertEqual(self.read_json("report")["kernel"]["schedule"], best["schedule"])
 
     def test_bad_input_is_refused_before_anything_runs(self):
-        (self.folder / "notes").write_text("precious")
+        for name in "notes", "table":
+            (self.folder / name).write_text("precious")
         for words, message in [
             ("--shape 2x200,4", "the shape is '4'"),
             ("--heads 16,200", "heads is 200"),
             ("--kv-format int4", "--kv-format is 'int4'"),
-            ("--tune notes", "notes: the tuning table must be valid JSON"),
+            ("--tune table", "table: the tuning table must be valid JSON"),
         ]:
             with self.subTest(words):
                 self.assertIn(message, self.tool(f"mla-bench --simulate {words} --json notes", status=1))

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import struct
 import unittest
 
@@ -54,6 +55,7 @@ class MlaRun(ToolCase):
     def test_bad_input_is_named_and_the_output_is_kept(self):
         (self.folder / "out").write_text("precious")
         self.save("in", problem())
+        (self.folder / "notes").write_text("no tensors")
         self.save("page", problem(kv_indices=integers(2, 3)))
         self.save("falls", problem(kv_indptr=integers(0, 2, 1)))
         self.save("last", problem(kv_last_page_len=integers(3, 0)))
@@ -63,7 +65,7 @@ class MlaRun(ToolCase):
             ("falls", "kv_indptr[2] is 1, below the 2 before it"),
             ("last", "kv_last_page_len[0] is 3; it must be from 0 to 2"),
             ("scale", "sm_scale is nan"),
-            ("out", "not a safetensors file"),
+            ("notes", "not a safetensors file"),
             ("absent", "cannot read absent"),
             (".", "not a regular file"),
             ("in --target gfx90a", "it must be gfx950, gfx942 or sm_90a"),
@@ -76,6 +78,37 @@ class MlaRun(ToolCase):
             with self.subTest(words):
                 self.assertIn(message, self.tool(f"mla-run {words} -o out", status=1))
                 self.assertEqual((self.folder / "out").read_text(), "precious")
+
+    def test_no_output_replaces_an_input_or_another_output(self):
+        self.save("in", problem())
+        (self.folder / "soft").symlink_to("in")
+        os.link(self.folder / "in", self.folder / "hard")
+        (self.folder / "here").symlink_to(".")
+        (self.folder / "table.json").write_text('{"format": "mlac-tuning", "version": 1, "entries": []}')
+        before = {name: (self.folder / name).read_bytes() for name in ("in", "table.json")}
+        for words, env in [
+            *((f"in -o {name}", {}) for name in ("in", "./in", "soft", "hard", "here/in")),
+            ("soft --report in", {}),
+            ("in --report new -o here/new", {}),
+            ("in --tuning table.json --report table.json", {}),
+            ("in --report table.json", {"MLAC_TUNING": "."}),
+            ("--random 1x8 --bundle in --save-problem in", {}),
+            ("--random 1x8 --save-problem new -o new", {}),
+        ]:
+            with self.subTest(words):
+                self.assertIn("is the same file as", self.tool(f"mla-run {words}", status=1, env=env))
+                self.assertEqual({name: (self.folder / name).read_bytes() for name in before}, before)
+                self.assertFalse((self.folder / "new").exists())
+        self.tool("mla-run in -o /dev/null --report /dev/null")
+
+    def test_on_gfx942_the_encoding_of_656_byte_rows_must_be_named(self):
+        row = b"\x38" * 512 + struct.pack("<4f", *[3] * 4) + bf16(0, 64)  # 0x38 is 1 in OCP e4m3.
+        tensors = problem(kv=("U8", [3, 2, 656], row * 6))
+        self.save("in", tensors)
+        self.assertRegex(self.tool("mla-run --simulate --target gfx942 in -o out", status=1), "656 .* kv_format")
+        self.save("in", tensors, {"kv_format": "fp8_block"})
+        self.tool("mla-run --simulate --target gfx942 in -o out")
+        self.assertEqual(self.load("out")["out"][2], bf16(3, HEADS * 512) + bf16(0, HEADS * 512))
 
     def test_a_random_problem_is_checked_and_can_be_saved(self):
         printed = self.tool("mla-run --random 2x100 --kv-format fp8 --page-size 16 --save-problem in -o first")

@@ -2,8 +2,27 @@
 
 #include "mla/Sim/SimApi.h"
 
+#include <cstdlib>
+
 namespace mla {
 namespace {
+
+/// A variable's list has colons between, and a folder stands for its files with that extension.
+std::vector<FileOption> filesOf(const char *option, const std::vector<std::string> &paths,
+                                const char *variable, const char *extension) {
+  std::vector<FileOption> files;
+  addFiles(files, option, paths);
+  const char *value = std::getenv(variable);
+  std::istringstream list(value ? value : "");
+  for (std::string path; std::getline(list, path, ':');) {
+    files.push_back({variable, path});
+    std::error_code notFolder;
+    for (const auto &entry : std::filesystem::directory_iterator(path, notFolder))
+      if (entry.path().extension() == extension)
+        files.push_back({variable, entry.path()});
+  }
+  return files;
+}
 
 std::shared_ptr<Device> open(const SessionOptions &options) {
   std::string target = options.target.empty() ? "" : normalizeTarget(options.target);
@@ -25,6 +44,14 @@ std::shared_ptr<Device> open(const SessionOptions &options) {
 }
 
 } // namespace
+
+std::vector<FileOption> SessionOptions::bundleFiles() const {
+  return filesOf("--bundle", bundles, "MLAC_BUNDLES", ".mlab");
+}
+
+std::vector<FileOption> SessionOptions::tuningFiles() const {
+  return filesOf("--tuning", tuningTables, "MLAC_TUNING", ".json");
+}
 
 Session::Session(const SessionOptions &options) : api(*new mlac_context(open(options))) {
   for (const std::string &path : options.bundles)

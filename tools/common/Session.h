@@ -3,6 +3,7 @@
 #ifndef MLA_TOOLS_COMMON_SESSION_H
 #define MLA_TOOLS_COMMON_SESSION_H
 
+#include "Outputs.h"
 #include "mla/Runtime/Context.h"
 #include "mlac/mlac.hpp"
 
@@ -14,6 +15,10 @@ struct SessionOptions {
   bool simulate = false; ///< Even if there is a GPU.
   std::vector<std::string> bundles;
   std::vector<std::string> tuningTables;
+
+  /// The files that a session reads: these, and those that the environment names.
+  std::vector<FileOption> bundleFiles() const;
+  std::vector<FileOption> tuningFiles() const;
 };
 
 /// Uses a GPU of the target's kind if there is one. For an AMD target with none, it uses the

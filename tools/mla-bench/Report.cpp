@@ -219,6 +219,9 @@ private:
 } // namespace
 
 bool runBenchmark(const BenchOptions &options) {
+  checkOutputs({{"--tune", options.tune}, {"--json", options.json}}, options.session.bundleFiles());
+  // The table of --tune keeps its entries, so it may be a loaded one.
+  checkOutputs({{"--json", options.json}}, options.session.tuningFiles());
   Report report(options);
   superviseJobs(options, [&](const Json &record) { report.add(record); });
   return report.finish();

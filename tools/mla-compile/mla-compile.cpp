@@ -1,5 +1,6 @@
 // mla-compile: one kernel from flags or from an .mlir file, or a bundle from a list of specs.
 
+#include "../common/Outputs.h"
 #include "mla/Bundle/Bundle.h"
 #include "mla/Bundle/Files.h"
 #include "mla/Bundle/Tuning.h"
@@ -183,6 +184,11 @@ void write(const std::string &path, std::string_view contents) {
 }
 
 void run(const Options &options) {
+  const std::string &file = options.source.name;
+  std::vector<FileOption> inputs{{"the input", file == "-" ? "/dev/stdin" : file}};
+  addFiles(inputs, "--specs", options.specFiles);
+  addFiles(inputs, "--tuning", options.tuningFiles);
+  checkOutputs({{"-o", options.output == "-" ? "/dev/stdout" : options.output}}, inputs);
   if (options.listSchedules) {
     std::string lines;
     for (const std::string &line : listSchedules(options.source.spec))

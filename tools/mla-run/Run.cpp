@@ -13,6 +13,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+void checkFiles(const RunOptions &options) {
+  std::vector<FileOption> outputs{{"--save-problem", options.saveProblem},
+                                  {"--report", options.report},
+                                  {"-o", options.output}};
+  checkOutputs(outputs, {{"the problem", options.input}});
+  checkOutputs(outputs, options.session.bundleFiles());
+  checkOutputs(outputs, options.session.tuningFiles());
+}
+
 Problem drawProblem(const RunOptions &options) {
   Recipe recipe{.lengths = parseLengths(options.random)};
   recipe.spec.kvFormat = parseName<KvFormat>(options.kvFormat, "--kv-format");
@@ -22,7 +31,8 @@ Problem drawProblem(const RunOptions &options) {
   recipe.spec.pageSize = options.pageSize == 0 ? 1 : options.pageSize;
   recipe.seed = options.seed.value_or(0);
   // The contract holds `fast` to its bound on logits of unit variance.
-  if (parseName<Precision>(options.precision, "--precision") == Precision::Fast)
+  if (parseName<Precision>(options.precision.value_or("accurate"), "--precision") ==
+      Precision::Fast)
     recipe.logitSpread = 1;
   Problem problem = generateProblem(recipe);
   problem.setHints();
@@ -91,9 +101,10 @@ bool runDecode(const RunOptions &options) {
   bool compares = options.check || !options.random.empty();
   if (options.output.empty() && options.report.empty() && !compares)
     reject("give -o OUTPUT for the result, or --check or --report");
-  auto precision = parseName<Precision>(options.precision, "--precision");
+  checkFiles(options);
   Problem problem = options.random.empty() ? readProblemFile(options.input) : drawProblem(options);
-  problem.spec.precision = precision;
+  if (options.precision)
+    problem.spec.precision = parseName<Precision>(*options.precision, "--precision");
   problem.spec.schedule = options.schedule;
   if (!options.saveProblem.empty())
     replaceFile(options.saveProblem, writeProblem(problem));
@@ -101,6 +112,10 @@ bool runDecode(const RunOptions &options) {
   Session session(options.session);
   if (!options.session.bundles.empty())
     session.context().useBundlesOnly();
+  if (problem.encodingIsAssumed && session.device().info().target == "gfx942")
+    reject("kv has rows of ", problem.bytesPerRow(),
+           " bytes, which on gfx942 may hold OCP e4m3, or e4m3fnuz, which fp8_block is not; "
+           "only for the first, set the metadata's kv_format to fp8_block");
   bool simulated = session.device().isSimulated();
   if (simulated) {
     std::cerr << "mla-run: running on " << session.describe() << ", not on a GPU\n";
@@ -132,7 +147,7 @@ bool runDecode(const RunOptions &options) {
   bool holds = true;
   if (compares) {
     Accuracy accuracy = compare(problem.spec, solve(problem), result);
-    holds = accuracy.holds(precision);
+    holds = accuracy.holds(problem.spec.precision);
     report["error"] = {{"relative_l2", accuracy.whole},
                        {"worst_row", accuracy.worstRow},
                        {"lse", accuracy.lse},
@@ -140,7 +155,7 @@ bool runDecode(const RunOptions &options) {
     printSummary(problem, report);
     std::cout << "error      " << accuracy.describe()
               << " against float64: " << (holds ? "within" : "OUTSIDE") << " the bounds of `"
-              << nameOf(precision) << "`\n";
+              << nameOf(problem.spec.precision) << "`\n";
   }
   if (!options.report.empty())
     replaceFile(options.report, report.dump(2) + "\n");

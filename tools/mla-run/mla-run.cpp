@@ -17,7 +17,8 @@ int main(int argc, char **argv) {
       ->type_name("FILE");
   app.add_flag("--check", options.check, "Compare with the float64 oracle, and print the error");
   mla::addSessionOptions(app, options.session);
-  app.add_option("--precision", options.precision, "accurate (default) or fast");
+  app.add_option("--precision", options.precision,
+                 "accurate or fast. Default: the file's, or accurate");
   app.add_option("--schedule", options.schedule, "Overrides, as name=value,name=value");
   app.add_option("--workgroups", options.workgroups, "How many share the tokens");
   app.add_option("--seed", options.seed, "Of the simulator's order of waves, and of --random")

@@ -8,6 +8,8 @@
 
 namespace mla {
 
+inline constexpr int64_t noSlot = -1;
+
 /// The tensors are dense, and mean what the C API says. Their contents are not checked here: the
 /// members that follow indices need ones that the runtime's checked mode accepts.
 struct Problem {
@@ -23,6 +25,8 @@ struct Problem {
   float kvScale = 1;
   std::vector<uint8_t> blockScales; ///< mxfp4: `scaleColumns` for each row of `kv`.
   int64_t scaleColumns = 0;
+  /// A file had fp8_block's rows as bytes, and did not say that they hold OCP e4m3.
+  bool encodingIsAssumed = false;
 
   std::vector<int32_t> qoIndptr; ///< Empty: `spec.maxQueries` tokens a sequence.
   std::vector<int32_t> kvIndptr, indices, lastPageLen, lengths;
@@ -38,7 +42,9 @@ struct Problem {
   /// The sequences. Each query token of a sparse decode is one.
   int64_t batch() const;
   int64_t firstQuery(int64_t sequence) const;
-  /// The slots of a sequence's tokens, in order.
+  /// A sequence's positions, or the entries of its list in a sparse decode. Safe on any contents.
+  int64_t length(int64_t sequence) const;
+  /// The slots of a sequence's tokens, in order. Each position of a negative page has `noSlot`.
   std::vector<int64_t> slotsOf(int64_t sequence) const;
   /// The bytes of cache that the sequences own, with mxfp4's scales.
   int64_t ownedBytes() const;

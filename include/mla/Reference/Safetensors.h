@@ -24,6 +24,7 @@ struct HostTensor {
   int64_t elements() const;
   /// "BF16 [4, 16, 576]"
   std::string describe() const;
+  bool operator==(const HostTensor &) const = default;
 };
 
 using Metadata = std::map<std::string, std::string>;
@@ -34,6 +35,7 @@ public:
   explicit TensorFile(std::istream &stream);
 
   const Metadata &metadata() const { return keys; }
+  std::vector<std::string> names() const;
   std::optional<HostTensor> read(const std::string &name) const;
 
 private:

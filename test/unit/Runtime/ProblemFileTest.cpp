@@ -24,6 +24,12 @@ bool sameSolution(const Problem &a, const Problem &b) {
   });
 }
 
+template <typename T>
+HostTensor tensorOf(const char *dtype, const std::vector<T> &values) {
+  auto *bytes = reinterpret_cast<const uint8_t *>(values.data());
+  return {dtype, {std::ssize(values)}, {bytes, bytes + values.size() * sizeof(T)}};
+}
+
 /// A problem's file, taken apart so that a test can save it in another form.
 struct Parts {
   explicit Parts(KvFormat format, Indexing indexing = Indexing::PageList, int pageSize = 4)
@@ -32,13 +38,17 @@ struct Parts {
              .lengths = {8, 4}})) {
     std::istringstream stream(writeProblem(original));
     TensorFile file(stream);
-    for (const char *name :
-         {"q", "kv", "kv_scale", "qo_indptr", "kv_indptr", "kv_indices", "kv_last_page_len"})
+    for (const char *name : {"q", "kv", "kv_scale", "qo_indptr", "kv_indptr", "kv_indices",
+                             "kv_last_page_len", "block_table", "sparse_indices", "kv_lens"})
       if (auto tensor = file.read(name))
         tensors[name] = *tensor;
   }
 
   HostTensor &operator[](const char *name) { return tensors[name]; }
+  void rename(const char *from, const char *to) {
+    tensors[to] = tensors.at(from);
+    tensors.erase(from);
+  }
   void widen(const char *name) {
     HostTensor &tensor = tensors[name];
     std::vector<uint8_t> wide(2 * tensor.bytes.size());
@@ -73,8 +83,11 @@ TEST(ProblemFile, EveryFeatureSurvivesSavingAndReading) {
       recipe.spec.causal = count % 3;
       recipe.spec.softCap = count % 5;
       recipe.spec.sinks = count % 7;
-      Problem problem = generateProblem(recipe);
-      EXPECT_TRUE(sameSolution(parse(writeProblem(problem)), problem)) << toJson(recipe.spec);
+      recipe.spec.outputType = count % 2 ? ElementType::F32 : ElementType::F16;
+      recipe.spec.precision = count % 3 ? Precision::Fast : Precision::Accurate;
+      Problem problem = generateProblem(recipe), again = parse(writeProblem(problem));
+      EXPECT_TRUE(sameSolution(again, problem)) << toJson(recipe.spec);
+      EXPECT_TRUE(sameOperation(again.spec, problem.spec)) << toJson(again.spec);
     }
   }
 }
@@ -134,6 +147,112 @@ TEST(ProblemFile, AnFp8EncodingIsNeverGuessed) {
   EXPECT_REFUSED(parts.read(), "kv_format is fp8_fnuz, which a kv of type F8_E4M3 cannot hold");
 }
 
+TEST(ProblemFile, AWidthThatFitsTwoModelsNeedsLatent) {
+  Parts parts(KvFormat::BF16);
+  parts["q"] = {"BF16", {2, 2, 512}, std::vector<uint8_t>(4096)};
+  parts["kv"] = {"BF16", {6, 4, 512}, std::vector<uint8_t>(24 * 1024)};
+  EXPECT_REFUSED(parts.read(), "latent must give the width of V");
+  parts.metadata = {{"rotary", "0"}};
+  EXPECT_EQ(parts.read().spec.latent, 512);
+  parts.metadata["latent"] = "448";
+  EXPECT_REFUSED(parts.read(), "latent and rotary, 448 + 0");
+
+  parts.metadata = {{"head_dim_v", "512"}};
+  for (const char *dtype : {"U8", "F8_E4M3"}) {
+    parts["kv"] = {dtype, {6, 4, 528}, std::vector<uint8_t>(24 * 528)};
+    EXPECT_REFUSED(parts.read(), "528], whose rows may end in");
+  }
+  parts.metadata["kv_format"] = "fp8_block";
+  EXPECT_EQ(parts.read().spec.kvFormat, KvFormat::FP8Block);
+}
+
+TEST(ProblemFile, TensorsAreReadUnderThePeersNames) {
+  Parts list(KvFormat::FP8);
+  list["kv_last_page_len"] = tensorOf<int32_t>("I32", {3, 2});
+  list.original.lastPageLen = {3, 2};
+  list.rename("q", "Q");
+  list.rename("kv", "kv_buffer");
+  list.rename("kv_scale", "descale_k");
+  list.rename("kv_indices", "kv_page_indices");
+  list.rename("kv_last_page_len", "kv_last_page_lens");
+  list["attn_sink"] = tensorOf<float>("F32", list.original.sinks = {4, 5});
+  list.original.spec.sinks = true;
+  list["kv_lens"] = tensorOf<int64_t>("I64", {7, 2});
+  EXPECT_TRUE(list.readsTheSame());
+  list["last_page_len"] = list["kv_last_page_lens"];
+  EXPECT_TRUE(list.readsTheSame());
+
+  Parts table(KvFormat::BF16, Indexing::BlockTable);
+  table.rename("kv_lens", "cache_seqlens");
+  EXPECT_TRUE(table.readsTheSame());
+
+  Parts sparse(KvFormat::BF16, Indexing::Sparse);
+  sparse["topk_length"] = tensorOf<int32_t>("I32", sparse.original.lengths = {5, 3});
+  EXPECT_TRUE(sparse.readsTheSame());
+  sparse.rename("topk_length", "cache_seqlens");
+  EXPECT_REFUSED(sparse.read(), "cache_seqlens is given; it does not go with sparse_indices");
+}
+
+TEST(ProblemFile, ANumberMayBeAKeyOrATensor) {
+  Parts parts(KvFormat::FP8);
+  parts.tensors.erase("kv_scale");
+  parts.metadata = {{"kv_scale", "0.25"}, {"Softmax_Scale", "0.1"}, {"is_causal", "False"}};
+  parts["logit_cap"] = tensorOf<int64_t>("I64", {30});
+  parts["batch_invariant"] = {"BOOL", {}, {1}};
+  parts["sm_scale"] = tensorOf<float>("F32", {0.1f});
+  Problem problem = parts.read();
+  EXPECT_EQ(problem.kvScale, 0.25);
+  EXPECT_EQ(problem.smScale, 0.1f);
+  EXPECT_EQ(problem.softCap, 30);
+  EXPECT_TRUE(problem.spec.softCap && problem.spec.batchInvariant && !problem.spec.causal);
+}
+
+TEST(ProblemFile, MaxQueriesCountsTheTokensWithoutQoIndptr) {
+  Parts parts(KvFormat::BF16);
+  parts.tensors.erase("qo_indptr");
+  parts["q"].shape = {4, 1, 576};
+  EXPECT_REFUSED(parts.read(), "q has 4 tokens for 2 sequences");
+  parts.metadata["max_seqlen_q"] = "2";
+  EXPECT_EQ(parts.read().firstQuery(1), 2);
+}
+
+TEST(ProblemFile, ArgumentsThatChangeNothingAreAccepted) {
+  Parts parts(KvFormat::FP8);
+  parts.metadata = {{"nhead_kv", "1"},     {"cp_world_size", "1"}, {"is_cp_round_robin", "False"},
+                    {"attn_sink", "None"}, {"page_size", "4"},     {"q_dtype", "torch.bfloat16"},
+                    {"topk", "-1"},        {"num_kv_splits", "8"}, {"kv", "from layer 3"}};
+  parts["work_indptr"] = parts["out"] = parts["kv_indptr"];
+  EXPECT_TRUE(parts.readsTheSame());
+}
+
+TEST(ProblemFile, NoOtherArgumentIsIgnored) {
+  for (const char *name :
+       {"indices",       "scale",       "extra_k_cache", "g_kv_indptr",   "global_lens",
+        "tree_mask",     "window",      "cp_world_size", "cp_rank",       "nhead_kv",
+        "topk",          "topk_length", "kv_lens",       "cache_seqlens", "lengths",
+        "last_page_len", "page_size",   "heads",         "indexing",      "is_sparse",
+        "q_dtype",       "kv_dtype",    "q_rope",        "flags",         "mla_version",
+        "precision",     "out_dtype"}) {
+    SCOPED_TRACE(name);
+    Parts asKey(KvFormat::BF16), asTensor(KvFormat::BF16);
+    asKey.metadata[name] = "3";
+    EXPECT_REFUSED(asKey.read(), name);
+    asTensor[name] = tensorOf<int32_t>("I32", {3, 3});
+    EXPECT_REFUSED(asTensor.read(), name);
+  }
+
+  Parts table(KvFormat::BF16, Indexing::BlockTable), list(KvFormat::BF16);
+  table["kv_indptr"] = list["kv_indptr"];
+  EXPECT_REFUSED(table.read(), "kv_indptr is given; it does not go with block_table");
+  list.metadata = {{"sm_scale", "0.1"}, {"softmax_scale", "0.2"}};
+  EXPECT_REFUSED(list.read(), "softmax_scale is also given as '0.2'");
+  list.metadata = {{"format", "fp8"}};
+  EXPECT_REFUSED(list.read(), "format is fp8");
+  list.metadata.clear();
+  list.tensors.erase("kv_indices");
+  EXPECT_REFUSED(list.read(), "kv_last_page_len is given; it does not go with packed tokens");
+}
+
 TEST(ProblemFile, AWrongTensorIsNamed) {
   auto refused = [](const std::function<void(Parts &)> &change, const char *words) {
     Parts parts(KvFormat::FP8);
@@ -143,7 +262,7 @@ TEST(ProblemFile, AWrongTensorIsNamed) {
   refused([](Parts &p) { p.tensors.erase("q"); }, "the tensor q is missing");
   refused([](Parts &p) { p.tensors.erase("kv_scale"); }, "kv_scale is missing; an fp8 cache");
   refused([](Parts &p) { p["q"].shape = {4, 576}; }, "q is BF16 [4, 576]; it must be [tokens,");
-  refused([](Parts &p) { p["q"].shape = {2, 4, 288}; }, "so latent is 224");
+  refused([](Parts &p) { p.metadata["latent"] = "224"; }, "so latent is 224");
   refused([](Parts &p) { p["q"] = {"F32", {2, 1, 576}, p["q"].bytes}; }, "of type BF16, F16");
   refused([](Parts &p) { p["kv"].shape = {6, 8, 288}; }, "its width must be 576 for fp8");
   refused([](Parts &p) { p["kv"].dtype = "F8_E5M2"; }, "kv has type 'F8_E5M2'");

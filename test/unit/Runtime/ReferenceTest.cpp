@@ -101,6 +101,35 @@ TEST(Oracle, WeighsCausallyFromTheEnd) {
   EXPECT_EQ(solve(problem).at(0).lse, -INFINITY);
 }
 
+TEST(Oracle, ANegativePageIsNoTokenAndKeepsItsPositions) {
+  Problem problem = threeKeys();
+  problem.spec.indexing = Indexing::PageList;
+  problem.kvIndptr = {0, 4};
+  // The first query token does not see the last position, which is empty, so it sees both keys.
+  problem.indices = {0, -1, 1, -7};
+  for (const ExactRow &row : solve(problem)) {
+    EXPECT_NEAR(row.out[0], 5.0 / 3, 1e-3);
+    EXPECT_NEAR(row.lse, std::log(3), 1e-3);
+  }
+  EXPECT_EQ(problem.ownedBytes(), 2 * tokenBytes(problem.spec));
+
+  problem.indices = {-1, -1, -1, 1};
+  std::vector<ExactRow> rows = solve(problem);
+  EXPECT_EQ(rows.at(0).lse, -INFINITY);
+  EXPECT_EQ(rows.at(0).out[0], 0);
+  EXPECT_NEAR(rows.at(1).lse, std::log(2), 1e-3);
+}
+
+TEST(Oracle, ASparseSlotOutsideTheCacheIsNoToken) {
+  Problem problem = threeKeys();
+  problem.spec.indexing = Indexing::Sparse;
+  problem.kvIndptr.clear();
+  problem.tableRows = problem.tableColumns = 2;
+  problem.indices = {1, static_cast<int32_t>(problem.slots), -2, 1};
+  for (const ExactRow &row : solve(problem))
+    EXPECT_NEAR(row.lse, std::log(2), 1e-3);
+}
+
 TEST(Oracle, ASinkTakesWeightButIsNotInTheLse) {
   Problem problem = threeKeys();
   problem.spec.sinks = true;
