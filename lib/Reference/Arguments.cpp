@@ -44,6 +44,7 @@ const std::vector<Names> readable{
     {"q_format", "q_dtype", "dtype_q", "dtype_q_nope", "dtype_q_rope"},
     {"out_dtype"},
     {"precision"},
+    {"variant"},
     {"static_scale"},
     {"batch_invariant"},
     {"batch_hint"},
@@ -81,7 +82,8 @@ const std::vector<Unreadable> unreadable{
     {{"cp_rank", "is_cp_round_robin"}, roundRobin, "0"},
     {{"window", "window_size", "sliding_window"}, "mlac has no sliding window", "-1"},
     {{"tree_mask", "mask_mod"}, "mlac has only the causal mask"},
-    {{"alibi_slopes", "score_mod"}, "a problem's scores can only be scaled and capped"},
+    {{"alibi_slopes", "score_mod"},
+     "compile such scores from IR, and name that kernel as the variant"},
 };
 
 std::string trimmed(std::string text) {

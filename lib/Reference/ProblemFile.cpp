@@ -325,6 +325,8 @@ private:
     read("causal", spec.causal);
     read("precision", spec.precision);
     read("batch_invariant", spec.batchInvariant);
+    if (auto variant = file.scalar("variant"))
+      spec.variant = variant->text;
     problem.setHints();
     read("batch_hint", spec.batchHint);
     read("length_hint", spec.lengthHint);
@@ -451,6 +453,7 @@ std::string writeProblem(const Problem &problem) {
                                    {"max_queries", std::to_string(spec.maxQueries)},
                                    {"out_dtype", nameOf(spec.outputType)},
                                    {"precision", nameOf(spec.precision)},
+                                   {"variant", spec.variant},
                                    {"causal", truth(spec.causal)},
                                    {"static_scale", truth(spec.staticScale)},
                                    {"batch_invariant", truth(spec.batchInvariant)}});

@@ -35,6 +35,7 @@ mlac_decode_desc describeDecode(const KernelSpec &spec, uint32_t moreFlags, int 
   desc.length_hint = spec.lengthHint;
   desc.schedule = spec.schedule.c_str();
   desc.workgroups = workgroups;
+  desc.variant = spec.variant.c_str();
   return desc;
 }
 

@@ -9,7 +9,7 @@
 
 namespace mla {
 
-/// The description of a plan for `spec`, whose schedule it points to.
+/// The description of a plan for `spec`, whose schedule and variant it points to.
 mlac_decode_desc describeDecode(const KernelSpec &spec, uint32_t moreFlags = 0, int workgroups = 0);
 
 /// Repeats the first `period` bytes of device memory until `size` bytes are filled.

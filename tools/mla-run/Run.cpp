@@ -105,6 +105,10 @@ bool runDecode(const RunOptions &options) {
   Problem problem = options.random.empty() ? readProblemFile(options.input) : drawProblem(options);
   if (options.precision)
     problem.spec.precision = parseName<Precision>(*options.precision, "--precision");
+  problem.spec.variant = options.variant.value_or(problem.spec.variant);
+  if (compares && !problem.spec.variant.empty())
+    reject("variant is ", quote(problem.spec.variant),
+           ", but --check and --random compare with the plain decode");
   problem.spec.schedule = options.schedule;
   if (!options.saveProblem.empty())
     replaceFile(options.saveProblem, writeProblem(problem));

@@ -10,7 +10,7 @@ namespace mla {
 struct RunOptions {
   SessionOptions session;
   std::string input, output, report;
-  std::optional<std::string> precision; ///< In place of the file's.
+  std::optional<std::string> precision, variant; ///< In place of the file's.
   std::string schedule;
   int workgroups = 0;
   std::optional<int64_t> seed;

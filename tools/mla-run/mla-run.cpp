@@ -19,6 +19,8 @@ int main(int argc, char **argv) {
   mla::addSessionOptions(app, options.session);
   app.add_option("--precision", options.precision,
                  "accurate or fast. Default: the file's, or accurate");
+  app.add_option("--variant", options.variant,
+                 "The name of a changed decode in a bundle. Default: the file's, or none");
   app.add_option("--schedule", options.schedule, "Overrides, as name=value,name=value");
   app.add_option("--workgroups", options.workgroups, "How many share the tokens");
   app.add_option("--seed", options.seed, "Of the simulator's order of waves, and of --random")

@@ -85,6 +85,7 @@ TEST(ProblemFile, EveryFeatureSurvivesSavingAndReading) {
       recipe.spec.sinks = count % 7;
       recipe.spec.outputType = count % 2 ? ElementType::F32 : ElementType::F16;
       recipe.spec.precision = count % 3 ? Precision::Fast : Precision::Accurate;
+      recipe.spec.variant = count % 2 ? "" : "Doubled";
       Problem problem = generateProblem(recipe), again = parse(writeProblem(problem));
       EXPECT_TRUE(sameSolution(again, problem)) << toJson(recipe.spec);
       EXPECT_TRUE(sameOperation(again.spec, problem.spec)) << toJson(again.spec);
