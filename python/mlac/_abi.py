@@ -62,6 +62,7 @@ class DecodeDesc(Sized):
         *_ints("batch_hint", "length_hint"),
         ("schedule", c_char_p),
         *_ints("workgroups", "reserved"),
+        ("variant", c_char_p),
     )
 
 

@@ -136,8 +136,8 @@ def _launch_append(
     check: bool,
 ) -> None:
     widths = (latent.shape[1], 0 if rotary is None else rotary.shape[1])
-    kv_format = _formats.format_of(kv, kv_format, *widths)
     device = device_of("kv", kv.device)
+    kv_format = _formats.format_of(kv, kv_format, *widths, device.target)
     kernel = _append_kernel(device, kv_format, *widths, _formats.page_size_of(kv), latent.dtype, bool(check))
     kernel.run((latent, rotary, slots, kv, kv_scale))
 
@@ -149,14 +149,14 @@ def _quantize_kernel(device: Device, input_dtype: torch.dtype, output_dtype: tor
         output_dtype=dtype_number("the type of out", output_dtype, FP8_TYPES),
         flags=_abi.Flag.STATIC_SCALE if static else 0,
     )
-    return Kernel(device, "quantize", desc, {"input": "values", "output": "out", "scale": "scale"}, "QQ")
+    return Kernel(device, "quantize", desc, {"input": "values", "output": "out", "scale": "scale"}, workspace=True)
 
 
 def _run_quantize(values: Tensor, stored: Tensor, scale: Tensor, static: bool) -> None:
     kernel = _quantize_kernel(device_of("values", values.device), values.dtype, stored.dtype, static)
     if values.ndim > 4 and values.is_contiguous() and stored.is_contiguous():
         values, stored = values.view(-1), stored.view(-1)
-    kernel.run((values, stored, scale), workspace=kernel.new_workspace())
+    kernel.run((values, stored, scale))
 
 
 @operator("quantize_static", "stored")

@@ -1,18 +1,16 @@
 """Decode in one call, on plans that are made at first use and kept."""
 
 import functools
-import threading
 
-import torch
 from torch import Tensor
 
 from mlac import _formats, _problem
-from mlac._device import Device, device_of
-from mlac._errors import ArgumentError, real, whole
-from mlac._kernel import Kernel, operator
+from mlac._device import device_of
+from mlac._errors import ArgumentError, real, text, whole
+from mlac._kernel import operator
 from mlac._problem import Inputs
 from mlac._spec import DecodeSpec
-from mlac._tensors import adopt
+from mlac._tensors import adopt, adopt_optional
 
 
 def decode(
@@ -37,6 +35,7 @@ def decode(
     latent: int | None = None,
     precision: str = "accurate",
     batch_invariant: bool = False,
+    variant: str | None = None,
     check: bool = False,
     out: Tensor | None = None,
     lse: Tensor | None = None,
@@ -51,16 +50,11 @@ def decode(
     indexing, inputs = _problem.gather(q, kv, *places, qo_indptr, kv_scale, q_scale, sinks)
     q = inputs.q
     tokens, heads, width = q.shape
+    out = adopt_optional("out", out, "[tokens, heads, latent]")
+    latent = _problem.latent_of(width, latent, out)
     if out is None:
-        latent = width - _formats.DEFAULT_ROTARY if latent is None else whole("latent", latent)
-        if not 0 < latent <= width:
-            raise ArgumentError(f"latent is {latent}; it must be above 0 and at most q's width, {width}")
-        out = torch.empty((tokens, heads, latent), dtype=_problem.output_dtype(q.dtype), device=q.device)
-    else:
-        out = adopt("out", out, "[tokens, heads, latent]")
-        if latent is not None and latent != out.shape[2]:
-            raise ArgumentError(f"out.shape[2] is {out.shape[2]}; it must be latent, {latent}")
-    lse = torch.empty((tokens, heads), dtype=torch.float32, device=q.device) if lse is None else adopt("lse", lse)
+        out = _problem.new_out(q, (tokens, heads, latent), _problem.output_dtype(q.dtype), qo_indptr is not None)
+    lse = _problem.new_lse(q, qo_indptr is not None) if lse is None else adopt("lse", lse)
     launch(
         *inputs,
         out,
@@ -74,37 +68,12 @@ def decode(
         precision,
         batch_invariant,
         check,
+        variant,
     )
     return out, lse
 
 
-class _Plans:
-    """A plan of one spec for each stream, since runs of one plan must not overlap.
-
-    A graph is often captured on a stream that has seen no call, and no plan can be made then. So spares are kept.
-    There cannot be one for each graph, so the graphs that one stream captured must not replay at the same time.
-    """
-
-    _SPARES = 4
-
-    def __init__(self, device: Device, spec: DecodeSpec) -> None:
-        self._device, self._spec = device, spec
-        self._spares: list[Kernel] = []
-        self._by_stream: dict[int, Kernel] = {}
-        self._lock = threading.Lock()
-
-    def current(self) -> Kernel:
-        stream = self._device.stream()
-        if stream not in self._by_stream or len(self._spares) < self._SPARES:
-            with self._lock:
-                if stream not in self._by_stream:
-                    self._by_stream[stream] = self._spares.pop() if self._spares else self._spec.build(self._device)
-                while len(self._spares) < self._SPARES and not self._device.is_capturing():
-                    self._spares.append(self._spec.build(self._device))
-        return self._by_stream[stream]
-
-
-_plans: dict[tuple[Device, DecodeSpec], _Plans] = {}
+_kernel = functools.cache(DecodeSpec.build)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -118,11 +87,11 @@ def shape_hints(batch: int, capacity: int) -> tuple[int, int]:
     return nearest(batch, (4, 32, 64, 256)), nearest(max(capacity, 1) / batch, (1024, 8192))
 
 
-def _capacity(indexing: str, kv: Tensor, indices: Tensor | None) -> int:
-    """The most tokens that the batch can have. The lengths themselves are on the device."""
-    if indices is None:
-        return kv.shape[0]
-    return indices.numel() * (1 if indexing == "sparse" else _formats.page_size_of(kv))
+def hints_for(indexing: str, inputs: Inputs) -> tuple[int, int]:
+    """The lengths are on the device, so these go by the most tokens that the batch can have."""
+    entries = inputs.kv.shape[0] if inputs.indices is None else inputs.indices.numel()
+    capacity = entries * (1 if indexing == "sparse" else _formats.page_size_of(inputs.kv))
+    return shape_hints(_problem.batch_size(indexing, inputs), capacity)
 
 
 @operator("decode", "out", "lse")
@@ -148,6 +117,7 @@ def launch(
     precision: str,
     batch_invariant: bool,
     check: bool,
+    variant: str | None = None,
 ) -> None:
     device = device_of("q", q.device)
     if indexing == "packed" and _formats.page_size_of(kv) > 1:
@@ -162,7 +132,7 @@ def launch(
         heads,
         latent,
         width - latent,
-        _formats.format_of(kv, kv_format, latent, width - latent),
+        _formats.format_of(kv, kv_format, latent, width - latent, device.target),
         _formats.page_size_of(kv),
         indexing,
         whole("max_queries", _problem.queries_per_sequence(indexing, inputs, max_queries)),
@@ -174,10 +144,9 @@ def launch(
         sinks is not None,
         bool(batch_invariant),
         bool(check),
-        *shape_hints(_problem.batch_size(indexing, inputs), _capacity(indexing, kv, indices)),
+        *hints_for(indexing, inputs),
+        text("variant", variant),
         qo_indptr is not None and indexing != "sparse",
     )
-    plans = _plans.get((device, spec)) or _plans.setdefault((device, spec), _Plans(device, spec))
-    kernel = plans.current()
     sm_scale = width**-0.5 if sm_scale is None else real("sm_scale", sm_scale)
-    kernel.run((*inputs, out, lse), (sm_scale, soft_cap), kernel.new_workspace())
+    _kernel(spec, device).run((*inputs, out, lse), (sm_scale, soft_cap))

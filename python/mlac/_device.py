@@ -120,6 +120,11 @@ def device_of(name: str, place: torch.device) -> Device:
     raise ArgumentError(f"{name} is on {place}; it must be on a GPU, or on the CPU after mlac.use_simulator()")
 
 
+def target_of(place: torch.device) -> str | None:
+    """The chip that would run tensors on `place`, if there is one."""
+    return device_of("device", place).target if place.type == "cuda" else _simulated_target
+
+
 def default_device() -> Device:
     """The simulator if it was asked for, or else the current GPU."""
     if _simulated_target:

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from mlac import _formats, _problem
-from mlac._decode import decode
-from mlac._errors import Error, real, whole
-from mlac._tensors import BYTE_TYPES, FP8_TYPES, adopt
+from mlac._abi import PRECISIONS
+from mlac._decode import decode, hints_for
+from mlac._device import target_of
+from mlac._errors import Error, choice, real, text, whole
+from mlac._tensors import BYTE_TYPES, FP8_TYPES, WIDE_TYPES, adopt_optional
 
 
 def dump(path: str | os.PathLike[str], q: Tensor, kv: Tensor, **arguments: Any) -> None:
@@ -25,38 +27,38 @@ def dump(path: str | os.PathLike[str], q: Tensor, kv: Tensor, **arguments: Any) 
     indexing, inputs = _problem.gather(**{name: given[name] for name in inspect.signature(_problem.gather).parameters})
 
     width = inputs.q.shape[2]
-    if given["latent"] is not None:
-        latent = whole("latent", given["latent"])
-    elif given["out"] is not None:
-        latent = adopt("out", given["out"], "[tokens, heads, latent]").shape[2]
-    else:
-        latent = width - _formats.DEFAULT_ROTARY
+    out = adopt_optional("out", given["out"], "[tokens, heads, latent]")
+    latent = _problem.latent_of(width, given["latent"], out)
+    out_dtype = _problem.output_dtype(inputs.q.dtype) if out is None else out.dtype
+    queries = whole("max_queries", _problem.queries_per_sequence(indexing, inputs, given["max_queries"]))
+    target = target_of(inputs.kv.device)
+    kv_format = _formats.format_of(inputs.kv, given["kv_format"], latent, width - latent, target)
+    # Whether these bytes are ambiguous depends on the chip, which only the replay will then know.
+    is_open = kv_format == "fp8_block" and given["kv_format"] is None and target is None
+    # The hints choose the schedule, and with it the order of the sums.
+    batch_hint, length_hint = hints_for(indexing, inputs)
     metadata = {
-        "kv_format": _formats.format_of(inputs.kv, given["kv_format"], latent, width - latent),
+        "kv_format": None if is_open else kv_format,
         "latent": latent,
+        "max_queries": queries,
+        "out_dtype": ("bf16", "f16", "f32")[choice("the type of out", out_dtype, WIDE_TYPES)],
+        "precision": PRECISIONS[choice("precision", given["precision"], PRECISIONS)],
         "sm_scale": None if given["sm_scale"] is None else real("sm_scale", given["sm_scale"]),
         "soft_cap": real("soft_cap", given["soft_cap"]) or None,
-        "causal": bool(given["causal"]),
-        "batch_invariant": bool(given["batch_invariant"]),
+        "causal": "true" if given["causal"] else "false",
+        "batch_invariant": "true" if given["batch_invariant"] else "false",
+        "variant": text("variant", given["variant"]) or None,
+        "batch_hint": batch_hint,
+        "length_hint": length_hint,
     }
     if inputs.q.dtype in FP8_TYPES:
         metadata["q_format"] = "fp8" if inputs.q.dtype == torch.float8_e4m3fn else "fp8_fnuz"
 
-    # A problem file's qo_indptr has exactly the batch's entries, and without it each sequence has one query.
-    batch = _problem.batch_size(indexing, inputs)
-    if indexing == "sparse":
-        inputs = inputs._replace(qo_indptr=None)
-    elif inputs.qo_indptr is None:
-        queries = whole("max_queries", _problem.queries_per_sequence(indexing, inputs, given["max_queries"]))
-        inputs = inputs._replace(qo_indptr=torch.arange(batch + 1, dtype=torch.int32) * queries)
-    else:
-        inputs = inputs._replace(qo_indptr=inputs.qo_indptr[: batch + 1])
-
     names = _problem.operand_names(indexing)
     tensors = {names[name]: _storable(tensor) for name, tensor in inputs._asdict().items() if tensor is not None}
-    text = {key: str(value).lower() for key, value in metadata.items() if value is not None}
+    keys = {key: str(value) for key, value in metadata.items() if value is not None}
     try:
-        safetensors.torch.save_file(tensors, path, text)
+        safetensors.torch.save_file(tensors, path, keys)
     except safetensors.SafetensorError as error:
         raise Error(f"cannot write {path}: {error}") from None
 

@@ -49,6 +49,15 @@ def choice(name: str, value: object, allowed: Sequence[object]) -> int:
     return allowed.index(key)
 
 
+def text(name: str, value: object) -> str:
+    """`value` as a string that the C API can hold. None is the empty one."""
+    if value is None:
+        return ""
+    if not isinstance(value, str) or not (value.isascii() and value.isprintable()):
+        raise ArgumentError(f"{name} is {value!r}; it must be a string of printable ASCII")
+    return value
+
+
 def whole(name: str, value: Any) -> int:
     """`value` as an integer that the C API can hold. The runtime checks its range."""
     try:

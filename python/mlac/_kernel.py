@@ -22,30 +22,35 @@ _P = ParamSpec("_P")
 _QUIET_SECONDS = 5
 
 # Destroying a plan frees device memory, which would break a graph capture that a garbage collection
-# happened to interrupt. So a plan waits here until the next one is made. Its workspace waits with it,
-# since destroying the plan is what waits for its last run.
-_retired: list[tuple[ctypes.c_void_p, list[Tensor]]] = []
+# happened to interrupt. So a plan waits here until the next one is made.
+_retired: list[ctypes.c_void_p] = []
 _retired_lock = threading.Lock()
 
 
 class Kernel:
-    """One operation, compiled for one device.
+    """One operation, compiled for one device. Its runs share no memory, so they may overlap in any way.
 
     `operands` maps the C name of each tensor, in the order of the operation's `args` structure, to its
-    Python name. `scalars` is the `struct` format of the fields between those and the stream.
+    Python name. `scalars` is the `struct` format of the fields after those, and `workspace` says whether the
+    structure has one before its stream.
     """
 
     def __init__(
-        self, device: Device, operation: str, desc: _abi.Sized, operands: Mapping[str, str], scalars: str = ""
+        self,
+        device: Device,
+        operation: str,
+        desc: _abi.Sized,
+        operands: Mapping[str, str],
+        scalars: str = "",
+        *,
+        workspace: bool = False,
     ) -> None:
         if device.is_capturing():
             raise Error(f"cannot plan a new {operation} kernel during graph capture; make the same call once before it")
         library = _abi.library()
         with _retired_lock:
             while _retired:
-                plan, workspaces = _retired.pop()
-                library.mlac_plan_destroy(plan)
-                workspaces.clear()
+                library.mlac_plan_destroy(_retired.pop())
 
         self.device = device
         self._plan = ctypes.c_void_p()
@@ -57,13 +62,14 @@ class Kernel:
             _abi.check(make(device.context, ctypes.byref(desc), ctypes.byref(self._plan)))
         finally:
             progress.cancel()
-        self._kept: list[Tensor] = []
-        weakref.finalize(self, _retired.append, (self._plan, self._kept))
+        weakref.finalize(self, _retired.append, self._plan)
 
-        self.workspace_size: int = library.mlac_plan_workspace_size(self._plan)
+        self._workspace_size: int | None = library.mlac_plan_workspace_size(self._plan) if workspace else None
+        # This form of the call has the fewest arguments to parse.
+        self._allocate = torch.empty(0, dtype=torch.uint8, device=device.place).new_empty
         self._operands = operands
         self._run = getattr(library, f"mlac_{operation}")
-        args = struct.Struct(f"=Q{TENSOR_FORMAT * len(operands)}{scalars}Q")
+        args = struct.Struct(f"=Q{TENSOR_FORMAT * len(operands)}{scalars}{'QQ' if workspace else ''}Q")
         self._pack, self._args_size = args.pack, args.size
         self._index = -1 if device.place.index is None else device.place.index
         self._simulator = device if isinstance(device, Simulator) else None
@@ -72,18 +78,7 @@ class Kernel:
         description: dict[str, Any] = json.loads(_abi.library().mlac_plan_describe(self._plan))
         return description
 
-    def new_workspace(self) -> Tensor:
-        """A workspace for one run on the current stream."""
-        return torch.empty(self.workspace_size, dtype=torch.uint8, device=self.device.place)
-
-    def own_workspace(self) -> Tensor:
-        """A workspace that any stream may use, for as long as the plan lives."""
-        self._kept.append(self.new_workspace())
-        return self._kept[-1]
-
-    def run(
-        self, tensors: Sequence[Tensor | None], scalars: Sequence[float] = (), workspace: Tensor | None = None
-    ) -> None:
+    def run(self, tensors: Sequence[Tensor | None], scalars: Sequence[float] = ()) -> None:
         """Enqueues the kernel on the current stream. This is most of a plan's host time, so it is one flat loop."""
         fields: list[object] = [self._args_size]
         index = self._index
@@ -99,8 +94,11 @@ class Kernel:
             require_passable(self._operands.values(), tensors, self.device.place)
             raise
         fields += scalars
-        if workspace is not None:
-            fields += workspace.data_ptr(), self.workspace_size
+        workspace = None
+        if self._workspace_size is not None:
+            # PyTorch hands this memory out again only to later work of the same stream, or of the same graph's pool.
+            workspace = self._allocate(self._workspace_size)
+            fields += workspace.data_ptr(), self._workspace_size
         fields.append(self.device.stream())
 
         if self._simulator is None:

@@ -21,10 +21,9 @@ _plans: "weakref.WeakValueDictionary[int, DecodePlan]" = weakref.WeakValueDictio
 
 
 class DecodePlan:
-    """A decode kernel and its workspace. It holds no length and no address, so it serves every layer and step.
+    """A decode kernel. It holds no length, address or state, so it serves every layer, step, stream and graph.
 
-    Make it outside graph capture, and keep it as long as any graph that ran it. Runs of one plan must not overlap on
-    the device, so give each stream its own. docs/python.md gives every argument.
+    Make it outside graph capture, and keep it as long as any graph that ran it. docs/python.md gives every argument.
     """
 
     def __init__(
@@ -45,6 +44,7 @@ class DecodePlan:
         sinks: bool = False,
         static_scale: bool = False,
         batch_invariant: bool = False,
+        variant: str | None = None,
         check: bool = False,
         batch_hint: int = 0,
         length_hint: int = 0,
@@ -69,6 +69,7 @@ class DecodePlan:
             soft_cap=soft_cap,
             sinks=sinks,
             batch_invariant=batch_invariant,
+            variant=variant,
             check=check,
             batch_hint=batch_hint,
             length_hint=length_hint,
@@ -76,7 +77,6 @@ class DecodePlan:
             schedule=schedule,
         )
         self._kernel = spec.build(default_device() if device is None else device_of("device", place_named(device)))
-        self._workspace = self._kernel.own_workspace()
         self._indexing = indexing.lower()
         self._row_shape = (heads, latent)
         self._sm_scale = (latent + rotary) ** -0.5
@@ -115,7 +115,7 @@ class DecodePlan:
             raise ArgumentError(f"these arguments mean {indexing!r} indexing; the plan's is {self._indexing!r}")
         if out is None:
             q = adopt("q", q, "[tokens, heads, width]")
-            out = torch.empty(q.shape[0], *self._row_shape, dtype=self._out_dtype, device=q.device)
+            out = _problem.new_out(q, (q.shape[0], *self._row_shape), self._out_dtype, qo_indptr is not None)
         if sm_scale is None:
             sm_scale = self._sm_scale
         tensors = (q, q_scale, kv, kv_scale, qo_indptr, kv_indptr, indices, kv_last_page_len, kv_lens, sinks, out, lse)
@@ -123,7 +123,7 @@ class DecodePlan:
             _run_plan(*tensors, self._number, sm_scale, soft_cap)
             return out
         try:
-            self._kernel.run(tensors, (sm_scale, soft_cap), self._workspace)
+            self._kernel.run(tensors, (sm_scale, soft_cap))
         except (struct.error, OverflowError):
             real("sm_scale", sm_scale)
             real("soft_cap", soft_cap)
@@ -153,4 +153,4 @@ def _run_plan(
     if plan is None:
         raise ArgumentError("the DecodePlan that this compiled code runs no longer exists; keep a reference to it")
     tensors = (q, q_scale, kv, kv_scale, qo_indptr, kv_indptr, indices, last_page_len, lengths, sinks, out, lse)
-    plan._kernel.run(tensors, (sm_scale, soft_cap), plan._workspace)
+    plan._kernel.run(tensors, (sm_scale, soft_cap))

@@ -1,12 +1,13 @@
 """The arguments of one decode, and what their shapes say about the kernel that it needs."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mlac import _formats
-from mlac._errors import ArgumentError
+from mlac._errors import ArgumentError, whole
 from mlac._tensors import adopt, adopt_optional
 
 INDEX_NAMES = {
@@ -15,6 +16,7 @@ INDEX_NAMES = {
     "block_table": "block_table",
     "sparse": "sparse_indices",
 }
+_PLAIN_LATENTS = (64, 128, 256, 512, 1024)
 
 
 class Inputs(NamedTuple):
@@ -114,6 +116,36 @@ def queries_per_sequence(indexing: str, inputs: Inputs, max_queries: int | None)
     if tokens % batch:
         raise ArgumentError(f"q has {tokens} tokens; without qo_indptr they must be a multiple of the batch, {batch}")
     return max(tokens // batch, 1)
+
+
+def latent_of(width: int, latent: int | None, out: Tensor | None) -> int:
+    """The width of V, for a q of `width`."""
+    if out is not None:
+        if latent is not None and latent != out.shape[2]:
+            raise ArgumentError(f"out.shape[2] is {out.shape[2]}; it must be latent, {latent}")
+        return out.shape[2]
+    if latent is None:
+        # Of a q of 512, say, some models take 448 values as V, and others all.
+        if width - _formats.DEFAULT_ROTARY not in _PLAIN_LATENTS:
+            raise ArgumentError(
+                f"q has width {width}, which may or may not end in {_formats.DEFAULT_ROTARY} rotary values; "
+                "latent must give the width of V"
+            )
+        return width - _formats.DEFAULT_ROTARY
+    if not 0 < whole("latent", latent) <= width:
+        raise ArgumentError(f"latent is {latent}; it must be above 0 and at most q's width, {width}")
+    return latent
+
+
+def new_out(q: Tensor, shape: tuple[int, ...], dtype: torch.dtype, ragged: bool) -> Tensor:
+    """With `qo_indptr`, a token may be in no sequence. The kernel leaves it alone, so it starts as seeing no key."""
+    return q.new_zeros(shape, dtype=dtype) if ragged else q.new_empty(shape, dtype=dtype)
+
+
+def new_lse(q: Tensor, ragged: bool) -> Tensor:
+    if ragged:
+        return q.new_full(q.shape[:2], -math.inf, dtype=torch.float32)
+    return q.new_empty(q.shape[:2], dtype=torch.float32)
 
 
 def output_dtype(q_dtype: torch.dtype) -> torch.dtype:

@@ -7,7 +7,7 @@ import torch
 from mlac import _abi
 from mlac._abi import Flag
 from mlac._device import Device
-from mlac._errors import choice, whole
+from mlac._errors import choice, text, whole
 from mlac._kernel import Kernel
 from mlac._problem import operand_names
 from mlac._tensors import Q_TYPES, WIDE_TYPES, dtype_number
@@ -31,6 +31,7 @@ class DecodeSpec(NamedTuple):
     check: bool
     batch_hint: int
     length_hint: int
+    variant: str | None
     ragged: bool = False
     static_scale: bool = False
     schedule: str = ""
@@ -55,6 +56,7 @@ class DecodeSpec(NamedTuple):
             out_dtype=dtype_number("the type of out", self.out_dtype, WIDE_TYPES),
             flags=sum(flag for flag, wanted in flags.items() if wanted),
             schedule=str(self.schedule).encode(),
+            variant=text("variant", self.variant).encode(),
             **{name: whole(name, getattr(self, name)) for name in sizes},
         )
-        return Kernel(device, "decode", desc, operand_names(_abi.INDEXINGS[indexing]), "ffQQ")
+        return Kernel(device, "decode", desc, operand_names(_abi.INDEXINGS[indexing]), "ff", workspace=True)

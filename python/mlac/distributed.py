@@ -1,5 +1,6 @@
 """Context-parallel decode: each rank holds some of every sequence's tokens."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,9 +8,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 import mlac
-from mlac import _formats, _problem
+from mlac import _problem
 from mlac._errors import ArgumentError, whole
-from mlac._tensors import adopt
+from mlac._tensors import adopt, adopt_optional
 
 __all__ = ["decode"]
 
@@ -41,10 +42,12 @@ def decode(
         raise ArgumentError(f"newest_rank is {newest_rank}; the group has {ranks} ranks")
     q = adopt("q", q, "[tokens, heads, width]")
     tokens, heads, width = q.shape
-    if latent is None:
-        latent = width - _formats.DEFAULT_ROTARY if out is None else out.shape[-1]
+    out = adopt_optional("out", out, "[tokens, heads, latent]")
+    latent = _problem.latent_of(width, latent, out)
 
     mine = q.new_empty((1, tokens, heads, latent + _LSE_COLUMNS), dtype=torch.float32)
+    if arguments.get("qo_indptr") is not None:
+        mine[..., :latent], mine[..., latent] = 0, -math.inf  # For the tokens that are in no sequence.
     causal = causal and dist.get_rank(group) == newest_rank % ranks
     mlac.decode(q, kv, causal=causal, out=mine[0, ..., :latent], lse=mine[0, ..., latent], **arguments)
     everyone = mine.new_empty((ranks, *mine.shape[1:]))

@@ -1,5 +1,6 @@
 """AITER's interface, called in the ways that its users call it."""
 
+import inspect
 import math
 
 import pytest
@@ -29,7 +30,7 @@ class Call:
 
         info = aiter.get_mla_metadata_info_v1(3, 1, 16, FP8, FP8, is_sparse=False, fast_mode=False, num_kv_splits=4)
         meta, work_indptr, work_info, *self.reduce = (torch.empty(s, dtype=t, device=DEVICE) for s, t in info)
-        self.work = (meta, work_indptr, work_info)
+        self.split_indptr, self.work = None, (meta, work_indptr, work_info)
         self.metadata = (*self.sequences[:2], last, 16, 1, True, meta, work_info, work_indptr, *self.reduce)
         aiter.get_mla_metadata_v1(*self.metadata, page_size=page_size, max_seqlen_qo=1, dtype_q=FP8, dtype_kv=FP8)
         rows = len(self.reduce[2])
@@ -40,7 +41,7 @@ class Call:
         return aiter.mla_decode_fwd(self.q, self.kv, self.out, *self.sequences, 1, *arguments, **options, **scales)
 
     def stage1(self, *arguments, **options):
-        middle = (None, *self.work, 1, self.page_size, 1, SM_SCALE, *self.splits, self.out)
+        middle = (self.split_indptr, *self.work, 1, self.page_size, 1, SM_SCALE, *self.splits, self.out)
         aiter.mla_decode_stage1_asm_fwd(self.q, self.kv, *self.sequences, *middle, *arguments, **options)
 
     def check(self, lse=None):
@@ -85,9 +86,41 @@ def test_two_stages(form, fp8_q):
     call.check(final_lse)
 
 
-def test_a_caller_may_reduce_the_splits_itself():
+def test_the_reduce_refuses_an_output_that_the_first_stage_did_not_fill():
     call = Call()
-    call.work = (None, None, None)
+    with pytest.raises(mlac.ArgumentError, match="final_output cannot be filled"):
+        aiter.mla_reduce_v1(*call.splits, *call.reduce, 1, call.out)
+    call.stage1(call.q_scale, call.kv_scale)
+    for other in call.out.clone(), call.out[1:], call.out.view(torch.float16):
+        with pytest.raises(mlac.ArgumentError, match="final_output is not the output of the first stage"):
+            aiter.mla_reduce_v1(*call.splits, *call.reduce, 1, other)
+    with pytest.raises(mlac.ArgumentError, match=r"final_lse has shape \[2, 16\]"):
+        aiter.mla_reduce_v1(*call.splits, *call.reduce, 1, call.out, call.lse[:2])
+    views = [each.flatten(0, 1) for each in call.splits]
+    aiter.mla_reduce_v1(*views, *call.reduce, 1, final_output=call.out[:3], final_lse=call.lse)
+    call.check(call.lse)
+
+
+def test_engines_find_the_arguments_in_the_signatures():
+    for function in aiter.mla_decode_fwd, aiter.mla_decode_stage1_asm_fwd:
+        assert {"q_scale", "kv_scale", "causal"} <= set(inspect.signature(function).parameters)
+
+
+def test_return_logits_gives_one_split_and_kv_indptr_may_be_oversized():
+    call = Call()
+    call.sequences = (ints(range(4)), torch.cat([call.sequences[1], ints([0] * 5)]), *call.sequences[2:])
+    logits, _ = call.forward(sm_scale=SM_SCALE, return_logits=True)
+    assert logits.shape == (8, 1, 16, 512) and logits.dtype == torch.float32
+    assert_matches(call.expected, logits[:3, 0])
+
+
+@pytest.mark.parametrize("by_split_indptr", [False, True])
+def test_a_caller_may_reduce_the_splits_itself(by_split_indptr):
+    call = Call()
+    if by_split_indptr:
+        call.split_indptr = ints([0, 2, 4, 6])
+    else:
+        call.work = (None, None, None)
     call.splits = data, lse = tuple(torch.full((3, 2, 16, width), math.nan, device=DEVICE) for width in (512, 1))
     call.stage1(call.q_scale, call.kv_scale)
     assert_matches(call.expected, (data * lse.softmax(1).nan_to_num(0)).sum(1), lse.logsumexp(1)[..., 0])
@@ -99,6 +132,11 @@ def test_what_would_change_the_answer_is_refused():
         (lambda: call.forward(page_size=16), "page_size is 16, but kv_buffer has pages of 1"),
         (lambda: call.forward(nhead_kv=2), "nhead_kv is 2"),
         (lambda: call.forward(cp_world_size=2), "cp_world_size is 2"),
+        (lambda: call.forward(cp_rank=1), "cp_rank 1"),
+        (lambda: call.forward(g_kv_indptr=ints([0, 9, 9, 9])), "g_kv_indptr is given"),
+        (lambda: call.stage1(None, call.q_scale, call.kv_scale, ints([0, 9, 9, 9])), "g_kv_indptr is given"),
+        (lambda: aiter.get_mla_metadata_v1(*call.metadata, mla_version=1), "mla_version is 1"),
+        (lambda: aiter.get_mla_metadata_v1(*call.metadata[:2], *call.metadata[3:], 16, 1, 1, True, 32), "topk is 32"),
         (lambda: aiter.get_mla_metadata_v1(*call.metadata, topk=2048), "topk is 2048"),
         (lambda: aiter.get_mla_metadata_v1(*call.metadata, 1, 16, 1, 1, True, 64), "topk is 64"),
         (lambda: aiter.mla_reduce_v1(*call.splits, ints([0, 3]), None, ints([0, 1, 2]), 1, call.out), "reduce_indptr"),
@@ -117,6 +155,22 @@ def test_fp8_quantizers():
         assert relative_error(widen(out, scale), widen(values)) < 0.03
     aiter_quant.static_per_tensor_quant(out, values, scale.fill_(0.125))
     assert torch.equal(out.float(), to_fp8(values, 0.125)[0].float())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_mxfp4_scales_rise_from_a_mantissa_of_1_75(dtype):
+    values = randn(40, 576, dtype=dtype) * 2.0 ** ints(range(-20, 20))[:, None].to(dtype)
+    values[20, :128], values[20, :128:32] = 0, torch.tensor([6, -6.96875, 7, 0])
+    stored, scales = aiter_quant.dynamic_mxfp4_quant(values)
+    assert scales.view(torch.uint8)[20, :4].tolist() == [127, 127, 128, 0]
+
+    blocks = values.cpu().double().view(40, 18, 32)
+    powers = 2 ** (blocks.abs().amax(-1, keepdim=True) / 3.5).log2().floor().clamp_min(-127)
+    assert torch.equal(aiter_quant.e8m0_to_f32(scales).cpu().double(), powers[..., 0])
+    # The even codes come first, so that they win a tie.
+    grid = torch.tensor([0, 1, 2, 4, 0.5, 1.5, 3, 6], dtype=torch.float64)
+    nearest = grid[((blocks / powers).abs()[..., None] - grid).abs().argmin(-1)] * blocks.sign()
+    assert torch.equal(aiter_quant.mxfp4_to_f32(stored).cpu().double(), nearest.view(40, 576))
 
 
 def test_mxfp4_helpers():

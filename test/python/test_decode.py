@@ -75,6 +75,20 @@ def test_arrays_of_other_libraries_come_through_dlpack():
     assert_matches(case.expected(), out)
 
 
+def test_a_token_in_no_sequence_sees_no_key():
+    case = Paged()
+    plan = mlac.DecodePlan(heads=16, indexing="block_table", page_size=16, batch_hint=4, length_hint=1024)
+    arguments = {"q": torch.cat([case.q, case.q]), "kv": case.kv, "qo_indptr": ints(range(4)), **case.table}
+    # PyTorch then fills new tensors with NaN.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        (out, lse), planned = mlac.decode(**arguments, max_queries=1), plan.run(**arguments)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_matches(case.expected(), out[:3], lse[:3])
+    assert (out[3:] == 0).all() and (planned[3:] == 0).all() and (lse[3:] == -math.inf).all()
+
+
 def test_an_empty_batch():
     case = Paged()
     out, lse = mlac.decode(case.q[:0], case.kv, **{name: tensor[:0] for name, tensor in case.table.items()})

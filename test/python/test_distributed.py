@@ -33,6 +33,8 @@ def decode_a_shard(rank, folder):
         assert_matches(expected, *result)
     with pytest.raises(mlac.ArgumentError, match="sinks"):
         mlac.distributed.decode(q, rows, kv_indptr=indptr, sinks=torch.zeros(8))
+    with pytest.raises(mlac.ArgumentError, match="latent must give"):
+        mlac.distributed.decode(q[..., :512], rows[:, :512], kv_indptr=indptr)
     (folder / f"rank{rank}").write_bytes(result[0].view(torch.uint8).numpy().tobytes())
     dist.destroy_process_group()
 

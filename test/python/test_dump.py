@@ -14,7 +14,7 @@ pytestmark = needs_simulator
 
 def replay(folder, q, kv, **arguments):
     mlac.dump(folder / "problem.safetensors", q, kv, **arguments)
-    run(BUILD / "bin/mla-run", "--target", "gfx950", "problem.safetensors", "-o", "result.safetensors", cwd=folder)
+    run(BUILD / "bin/mla-run", "--simulate", "problem.safetensors", "-o", "result.safetensors", cwd=folder)
     result = safetensors.torch.load_file(folder / "result.safetensors")
     return result["out"], result["lse"]
 
@@ -32,6 +32,25 @@ def test_fp8_with_an_oversized_qo_indptr(tmp_path):
     assert_matches(
         case.expected(kv, kv_scale, q, q_scale=q_scale), *replay(tmp_path, q, kv, **case.page_list, **arguments)
     )
+
+
+def test_the_replay_has_the_calls_precision_and_output_type(tmp_path):
+    case = Paged()
+    kv, kv_scale = to_fp8(case.kv)
+    arguments = {"kv_scale": kv_scale, "precision": "fast", "out": randn(3, 16, 512, dtype=torch.float32)}
+    out, lse = replay(tmp_path, case.q, kv, **case.table, **arguments)
+    mlac.use_simulator("gfx950")
+    on_host = {name: each.cpu() if torch.is_tensor(each) else each for name, each in (case.table | arguments).items()}
+    expected = mlac.decode(case.q.cpu(), kv.cpu(), **on_host)
+    assert out.dtype == torch.float32 and torch.equal(out, expected[0]) and torch.equal(lse, expected[1])
+
+
+def test_mla_run_names_more_queries_than_the_call_promised(tmp_path):
+    case = Paged()
+    mlac.dump(tmp_path / "bad", case.q, case.kv, **case.table, qo_indptr=ints([0, 0, 1, 3]), max_queries=1)
+    command = [BUILD / "bin/mla-run", "--target", "gfx950", "--check", "bad"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 1 and "max_queries is 1" in result.stderr
 
 
 def test_mxfp4(tmp_path):

@@ -44,6 +44,13 @@ def test_sparse_with_sinks_and_lengths():
     assert_matches_in_its_layout(expected, *result)
 
 
+def test_a_scale_for_rows_that_hold_their_own_is_refused():
+    kv, _ = mlac.quantize(randn(1, 16, 1, 576), "fp8_block")
+    options = {"is_fp8_kvcache": True, "indices": ints([[[0]]]), "descale_k": randn(1, dtype=torch.float32)}
+    with pytest.raises(mlac.ArgumentError, match="descale_k is given"):
+        flash_mla_with_kvcache(randn(1, 1, 16, 576), kv, None, None, 512, **options)
+
+
 def test_older_callers_can_copy_the_metadata():
     metadata, splits = get_mla_metadata(ints([5, 6, 7]), 16, 1)
     assert ints([[9] * 8] * 132).copy_(metadata).sum() == 0
@@ -56,6 +63,9 @@ def test_older_callers_can_copy_the_metadata():
         ({"extra_k_cache": torch.empty(1)}, "extra_k_cache is not provided"),
         ({"indices": torch.empty(3, 1, 4), "causal": True}, "causal must be False"),
         ({"indices": torch.empty(1, 3, 4)}, r"indices has shape \[1, 3, 4\]"),
+        ({"extra_topk_length": torch.empty(3)}, "extra_topk_length$"),
+        ({"is_fp8_kvcache": True}, "is_fp8_kvcache is set, but k_cache has type torch.bfloat16"),
+        ({"attn_sink": torch.empty(32)}, r"attn_sink has shape \[32\]"),
         ({"topk_length": torch.empty(3)}, "topk_length"),
     ],
 )

@@ -7,8 +7,7 @@ import torch
 from support import DEVICE, HAS_GPU, Paged, assert_matches, ints, needs_gpu, randn, relative_error, to_fp8, widen
 
 import mlac
-from mlac._device import default_device
-from mlac._kernel import Kernel
+from mlac.compat import aiter
 from mlac.compat.flash_mla import flash_mla_with_kvcache
 
 # On the CPU, Inductor would spend most of the suite's time in the host's C++ compiler. The other backend traces and
@@ -60,6 +59,27 @@ def test_quantizing_to_mxfp4_and_flash_mlas_call_compile_as_one_graph():
     out, packed, scales = step(case.q, case.kv)
     assert_matches(case.expected(), out)
     assert relative_error(widen(packed, scales), widen(case.q)) <= 0.15
+
+
+def test_aiters_calls_compile_as_one_graph():
+    case = Paged()
+    kv, sequences = case.kv[:, :, None], (ints(range(4)), *case.page_list.values())
+    info = aiter.get_mla_metadata_info_v1(3, 1, 16, torch.bfloat16, torch.bfloat16)
+    meta, work_indptr, work_info, *maps = (torch.empty(shape, dtype=dtype, device=DEVICE) for shape, dtype in info)
+
+    @torch.compile(fullgraph=True, backend=BACKEND)
+    def step(q):
+        whole, staged, lse = q.new_empty(3, 16, 512), q.new_empty(3, 16, 512), torch.empty(3, 16, device=DEVICE)
+        aiter.mla_decode_fwd(q, kv, whole, *sequences, 1)
+        splits = torch.empty(3, 1, 16, 512, device=DEVICE), torch.empty(3, 1, 16, 1, device=DEVICE)
+        work = (None, meta, work_indptr, work_info)
+        aiter.mla_decode_stage1_asm_fwd(q, kv, *sequences, *work, 1, 16, 1, 1 / 24, *splits, staged)
+        aiter.mla_reduce_v1(*splits, *maps, 1, staged, lse)
+        return whole, staged, lse
+
+    whole, staged, lse = step(case.q)
+    assert_matches(case.expected(), whole)
+    assert_matches(case.expected(), staged, lse)
 
 
 def test_the_operator_declares_what_it_writes():
@@ -119,24 +139,6 @@ def test_a_captured_graph_follows_new_lengths(path):
         case.table["kv_lens"][0], case.slots[0] = length, case.slots[0][:length]
         graph.replay()
         assert_matches(case.expected(), out)
-
-
-def test_a_capture_on_a_new_stream_finds_a_plan_of_its_own(monkeypatch):
-    """A capture is pretended here, so that this runs without a GPU too."""
-    case = Paged(lengths=(5,))
-    mlac.decode(case.q, case.kv, **case.table)
-    device = default_device()
-    runs = []
-    monkeypatch.setattr(Kernel, "run", lambda kernel, *arguments, **options: runs.append(kernel))
-    for stream in range(1, 9):
-        mlac.decode(case.q, case.kv, **case.table)
-        with monkeypatch.context() as capture:
-            capture.setattr(device, "stream", lambda stream=stream: stream)
-            capture.setattr(device, "is_capturing", lambda: True)
-            mlac.decode(case.q, case.kv, **case.table)
-            with pytest.raises(mlac.Error, match="during graph capture; make the same call once before it"):
-                mlac.decode(case.q[:, :5], case.kv, **case.table)
-    assert len(set(runs[::2])) == 1 and len(set(runs)) == 9
 
 
 @needs_gpu

@@ -5,8 +5,11 @@ three, so its metadata describes a plan in which no row is left to reduce: as in
 rows straight to the output.
 """
 
+import functools
 import math
-from typing import Any
+import numbers
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,7 +17,7 @@ from torch import Tensor
 from mlac import _decode, _problem
 from mlac._errors import ArgumentError, real, renaming
 from mlac._tensors import FP8_TYPES, adopt, adopt_optional
-from mlac.compat import aiter_dtypes
+from mlac.compat import _first_stage, aiter_dtypes
 
 __all__ = [
     "get_mla_metadata_info_v1",
@@ -26,7 +29,26 @@ __all__ = [
 
 _NAMES = {"kv_last_page_len": "kv_last_page_lens", "max_queries": "max_seqlen_q", "soft_cap": "logit_cap"}
 _SPARSE = "give each query token a sequence of its own, or use mlac.decode(sparse_indices=...)"
-_ROUND_ROBIN = "round-robin context parallelism is not provided; mlac.distributed.decode takes shards"
+_ROUND_ROBIN = "round-robin context parallelism is not provided"
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_Positional = tuple[Any, ...]
+
+
+def _older_form(
+    update: Callable[[_Positional, dict[str, Any]], _Positional],
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Lets `update` put an older release's positional arguments in today's places. Engines inspect the signature."""
+
+    def wrap(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> _R:
+            return function(*update(args, kwargs), **kwargs)
+
+        return call
+
+    return wrap
 
 
 def get_mla_metadata_info_v1(
@@ -50,39 +72,68 @@ def get_mla_metadata_info_v1(
     )
 
 
-def get_mla_metadata_v1(seqlens_qo_indptr: Tensor, seqlens_kv_indptr: Tensor, *arguments: Any, **options: Any) -> None:
-    """Launches nothing: the decode reads the lengths itself. Refuses options that change what the indices mean."""
-    # After the last-page lengths, two head counts, is_causal and six buffers.
-    later = ("page_size", "kv_granularity", "max_seqlen_qo", "uni_seqlen_qo", "fast_mode", "topk")
-    later_still = ("max_split_per_batch", "intra_batch_mode", "is_cp_round_robin")
-    options |= dict(zip(later + later_still, arguments[10:], strict=False))
-    if options.get("topk", -1) >= 0:
-        raise ArgumentError(f"topk is {options['topk']}; it must be -1: {_SPARSE}")
-    if options.get("is_cp_round_robin"):
+def _with_pages(args: _Positional, kwargs: dict[str, Any]) -> _Positional:
+    """Older releases have no kv_last_page_lens before the head counts, and no page_size after the buffers."""
+    if len(args) < 3 or not isinstance(args[2], int):
+        return args
+    return (*args[:2], None, *args[2:11], *((1, *args[11:]) if args[11:] else ()))
+
+
+@_older_form(_with_pages)
+def get_mla_metadata_v1(
+    seqlens_qo_indptr: Tensor,
+    seqlens_kv_indptr: Tensor,
+    kv_last_page_lens: Tensor | None,
+    num_heads_per_head_k: int,
+    num_heads_k: int,
+    is_causal: bool,
+    work_metadata_ptrs: Tensor,
+    work_info_set: Tensor,
+    work_indptr: Tensor,
+    reduce_indptr: Tensor,
+    reduce_final_map: Tensor,
+    reduce_partial_map: Tensor,
+    page_size: int = 1,
+    kv_granularity: int = 16,
+    max_seqlen_qo: int = -1,
+    uni_seqlen_qo: int = -1,
+    fast_mode: bool = True,
+    topk: int = -1,
+    max_split_per_batch: int = -1,
+    intra_batch_mode: bool = False,
+    is_cp_round_robin: bool = False,
+    mla_version: int = 0,
+    dtype_q_nope: torch.dtype | None = None,
+    dtype_q_rope: torch.dtype | None = None,
+    dtype_kv_nope: torch.dtype | None = None,
+    dtype_kv_rope: torch.dtype | None = None,
+    dtype_q: torch.dtype | None = None,
+    dtype_kv: torch.dtype | None = None,
+) -> None:
+    """Launches nothing: the decode reads the lengths itself. Refuses options that change what the indices mean.
+
+    `is_causal` trims AITER's work ranges, and the decode's `causal` masks. SGLang passes False here for a causal decode.
+    """
+    if topk >= 0:
+        raise ArgumentError(f"topk is {topk}; it must be -1: {_SPARSE}")
+    if is_cp_round_robin:
         raise ArgumentError(f"is_cp_round_robin is set; {_ROUND_ROBIN}")
+    if int(mla_version) != 0:
+        raise ArgumentError(f"mla_version is {mla_version}; it must be 0: DeepSeek-V4's caches are not provided")
+    if num_heads_k != 1:
+        raise ArgumentError(f"num_heads_k is {num_heads_k}; it must be 1")
 
 
+def _with_page_size(args: _Positional, kwargs: dict[str, Any]) -> _Positional:
+    """Older releases have no page_size and nhead_kv before sm_scale."""
+    if len(args) <= 8 or isinstance(args[8], (int, numbers.Integral)):
+        return args
+    return (*args[:8], None, 1, *args[8:])
+
+
+@_older_form(_with_page_size)
 @renaming(**_NAMES, kv="kv_buffer", out="o")
 def mla_decode_fwd(
-    q: Tensor,
-    kv_buffer: Tensor,
-    o: Tensor,
-    qo_indptr: Tensor,
-    kv_indptr: Tensor,
-    kv_indices: Tensor,
-    kv_last_page_lens: Tensor | None,
-    max_seqlen_q: int,
-    *arguments: Any,
-    **options: Any,
-) -> tuple[Tensor, Tensor | None]:
-    """Decodes into `o`. Returns `o`, where AITER returns its partials, and the LSE if `return_lse` is set."""
-    if arguments and (arguments[0] is None or isinstance(arguments[0], float)):
-        arguments = (None, 1, *arguments)  # Older releases have no page_size and nhead_kv before sm_scale.
-    sequences = (qo_indptr, kv_indptr, kv_indices, kv_last_page_lens, max_seqlen_q)
-    return o, _decode_fwd(q, kv_buffer, o, *sequences, *arguments, **options)
-
-
-def _decode_fwd(
     q: Tensor,
     kv_buffer: Tensor,
     o: Tensor,
@@ -112,50 +163,88 @@ def _decode_fwd(
     cp_world_size: int = 1,
     cp_rank: int = 0,
     causal: bool = True,
-    *,
-    lse: Tensor | None = None,
-) -> Tensor | None:
-    kv = adopt("kv_buffer", kv_buffer, "[pages, page_size, 1, width]")
+) -> tuple[Tensor, Tensor | None]:
+    """Decodes into `o`. Returns `o`, or with `return_logits` that as the one split, and the LSE with `return_lse`."""
+    _refuse_shards(nhead_kv, g_kv_indptr, cp_world_size, cp_rank)
     q, o = adopt("q", q, "[tokens, heads, width]"), adopt("o", o, "[tokens, heads, latent]")
+    lse = q.new_empty(q.shape[:2], dtype=torch.float32) if return_lse else None
+    cap = 0.0 if logit_cap is None else max(real("logit_cap", logit_cap), 0.0)
+    inputs = _inputs(q, q_scale, kv_buffer, kv_scale, qo_indptr, kv_indptr, kv_indices, kv_last_page_lens, page_size)
+    _launch(inputs, o, lse, sm_scale, cap, max_seqlen_q, causal)
+    return o[:, None].float() if return_logits else o, lse
+
+
+def _refuse_shards(nhead_kv: int, g_kv_indptr: Tensor | None, cp_world_size: int, cp_rank: int) -> None:
     if nhead_kv != 1:
         raise ArgumentError(f"nhead_kv is {nhead_kv}; it must be 1")
+    if cp_world_size != 1 or cp_rank != 0:
+        raise ArgumentError(f"cp_world_size is {cp_world_size} and cp_rank {cp_rank}; {_ROUND_ROBIN}")
+    # AITER masks by these lengths whenever it is given them, even for one rank.
+    if g_kv_indptr is not None:
+        raise ArgumentError(f"g_kv_indptr is given; {_ROUND_ROBIN}")
+
+
+def _inputs(
+    q: Tensor,
+    q_scale: Tensor | None,
+    kv_buffer: Tensor,
+    kv_scale: Tensor | None,
+    qo_indptr: Tensor,
+    kv_indptr: Tensor,
+    kv_indices: Tensor,
+    kv_last_page_lens: Tensor | None,
+    page_size: int | None,
+) -> _problem.Inputs:
+    kv = adopt("kv_buffer", kv_buffer, "[pages, page_size, 1, width]")
     if page_size not in (None, kv.shape[1]):
         raise ArgumentError(f"page_size is {page_size}, but kv_buffer has pages of {kv.shape[1]}")
-    if cp_world_size != 1:
-        raise ArgumentError(f"cp_world_size is {cp_world_size}; {_ROUND_ROBIN}")
     if kv.shape[3] != q.shape[2]:
         raise ArgumentError(f"kv_buffer has {kv.shape[3]} elements a token; it must have q's {q.shape[2]}")
     if kv.dtype == torch.uint8:
         kv = kv.view(aiter_dtypes.fp8)
-
-    inputs = _problem.Inputs(
+    qo_indptr, kv_indptr = adopt("qo_indptr", qo_indptr, "[batch + 1]"), adopt("kv_indptr", kv_indptr, "[batch + 1]")
+    # Callers pass either one oversized.
+    if kv_indptr.shape[0] > qo_indptr.shape[0]:
+        kv_indptr = kv_indptr[: qo_indptr.shape[0]]
+    return _problem.Inputs(
         q,
         q_scale if q.dtype in FP8_TYPES else None,
         kv,
         kv_scale if kv.dtype in FP8_TYPES else None,
-        adopt("qo_indptr", qo_indptr),
-        adopt("kv_indptr", kv_indptr, "[batch + 1]"),
+        qo_indptr,
+        kv_indptr,
         adopt("kv_indices", kv_indices),
         kv_last_page_lens if kv.shape[1] > 1 else None,
         lengths=None,
         sinks=None,
     )
-    if return_lse:
-        lse = q.new_empty(q.shape[:2], dtype=torch.float32)
-    cap = 0.0 if logit_cap is None else max(real("logit_cap", logit_cap), 0.0)
-    _decode.launch(*inputs, o, lse, "page_list", sm_scale, cap, max_seqlen_q, causal, None, "accurate", False, False)
-    return lse
 
 
+def _launch(
+    inputs: _problem.Inputs,
+    out: Tensor,
+    lse: Tensor | None,
+    scale: float | None,
+    cap: float,
+    queries: int,
+    causal: bool,
+) -> None:
+    _decode.launch(*inputs, out, lse, "page_list", scale, cap, queries, causal, None, "accurate", False, False)
+
+
+def _with_lse(args: _Positional, kwargs: dict[str, Any]) -> _Positional:
+    """After `output`, older releases have (q_scale, kv_scale), and not (lse, q_scale, ...)."""
+    rest = args[17:]
+    if not 0 < len(rest) <= 2 or "q_scale" in kwargs or (len(rest) == 2 and "kv_scale" in kwargs):
+        return args
+    if rest[0] is not None and adopt("q_scale", rest[0]).numel() != 1:
+        return args
+    return (*args[:17], None, *rest)
+
+
+@_older_form(_with_lse)
 @renaming(
-    **_NAMES,
-    q="Q",
-    kv="KV",
-    kv_buffer="KV",
-    kv_indices="kv_page_indices",
-    sm_scale="softmax_scale",
-    o="output",
-    out="output",
+    **_NAMES, q="Q", kv="KV", kv_buffer="KV", kv_indices="kv_page_indices", sm_scale="softmax_scale", out="output"
 )
 def mla_decode_stage1_asm_fwd(
     Q: Tensor,
@@ -175,38 +264,38 @@ def mla_decode_stage1_asm_fwd(
     splitData: Tensor,
     splitLse: Tensor,
     output: Tensor,
-    *arguments: Any,
-    **options: Any,
+    lse: Tensor | None = None,
+    q_scale: Tensor | None = None,
+    kv_scale: Tensor | None = None,
+    g_kv_indptr: Tensor | None = None,
+    cp_world_size: int = 1,
+    cp_rank: int = 0,
+    valid_split_count: Tensor | None = None,
+    use_valid_split_count_reduce: int = 0,
+    causal: bool = True,
 ) -> None:
     """Decodes into `output`, and leaves the LSE in `splitLse` for the second stage."""
-    if _lacks_lse(arguments, options):
-        arguments = (None, *arguments)
-    names = ("lse", "q_scale", "kv_scale", "g_kv_indptr", "cp_world_size", "cp_rank")
-    unused = ("valid_split_count", "use_valid_split_count_reduce")
-    options |= dict(zip((*names, *unused, "causal"), arguments, strict=False))
-    final_lse = adopt_optional("lse", options.pop("lse", None))
-    options = {name: value for name, value in options.items() if name not in unused}
-
-    tokens, heads, _ = adopt("Q", Q, "[tokens, heads, width]").shape
-    if work_meta_data is not None:
-        lse = _leading_rows("splitLse", splitLse, tokens, heads)
+    _refuse_shards(nhead_kv, g_kv_indptr, cp_world_size, cp_rank)
+    Q, output = adopt("Q", Q, "[tokens, heads, width]"), adopt("output", output, "[tokens, heads, latent]")
+    inputs = _inputs(Q, q_scale, KV, kv_scale, qo_indptr, kv_indptr, kv_page_indices, kv_last_page_lens, page_size)
+    splitLse = adopt("splitLse", splitLse)
+    tokens, heads, _ = Q.shape
+    is_persistent = num_kv_splits_indptr is None and (work_meta_data is not None or work_indptr is not None)
+    if is_persistent:
+        own_lse = _leading_rows("splitLse", splitLse, tokens, heads)
     else:
         # The caller reduces the splits itself. The first holds the whole result, and the others no key.
-        lse = adopt("splitLse", splitLse, "[tokens, splits, heads, 1]").fill_(-math.inf)[:, 0, :, 0]
-    sequences = (qo_indptr, kv_indptr, kv_page_indices, kv_last_page_lens, max_seqlen_q)
-    _decode_fwd(Q, KV, output, *sequences, page_size, nhead_kv, softmax_scale, lse=lse, **options)
-    if work_meta_data is None:
-        adopt("splitData", splitData, "[tokens, splits, heads, latent]")[:, 1:] = 0
+        own_lse = adopt("splitLse", splitLse, "[tokens, splits, heads, 1]").fill_(-math.inf)[:tokens, 0, :, 0]
+    _launch(inputs, output, own_lse, softmax_scale, 0.0, max_seqlen_q, causal)
+    if not is_persistent:
+        splitData = adopt("splitData", splitData, "[tokens, splits, heads, latent]")
+        splitData[:, 1:] = 0
         splitData[:tokens, 0] = output[:tokens]
-    if final_lse is not None:
-        _leading_rows("lse", final_lse, tokens, heads).copy_(lse[:tokens])
-
-
-def _lacks_lse(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Whether the arguments after `output` are the older (q_scale, kv_scale), and not (lse, q_scale, ...)."""
-    if not 0 < len(arguments) <= 2 or "q_scale" in options or (len(arguments) == 2 and "kv_scale" in options):
-        return False
-    return arguments[0] is None or adopt("q_scale", arguments[0]).numel() == 1
+        if valid_split_count is not None and use_valid_split_count_reduce:
+            valid_split_count.fill_(1)
+    if lse is not None:
+        _leading_rows("lse", lse, tokens, heads).copy_(own_lse)
+    _first_stage.note(splitLse, output, own_lse)
 
 
 def _leading_rows(name: str, buffer: Tensor, tokens: int, heads: int) -> Tensor:
@@ -216,6 +305,15 @@ def _leading_rows(name: str, buffer: Tensor, tokens: int, heads: int) -> Tensor:
     return buffer.as_strided((tokens, heads), (heads, 1))
 
 
+def _with_num_kv_splits(args: _Positional, kwargs: dict[str, Any]) -> _Positional:
+    """Older releases have no num_kv_splits before final_output."""
+    if len(args) > 6:
+        return args if isinstance(args[6], (int, numbers.Integral)) else (*args[:6], 0, *args[6:])
+    kwargs.setdefault("num_kv_splits", 0)
+    return args
+
+
+@_older_form(_with_num_kv_splits)
 def mla_reduce_v1(
     partial_output: Tensor,
     partial_lse: Tensor,
@@ -223,19 +321,17 @@ def mla_reduce_v1(
     reduce_final_map: Tensor | None,
     reduce_partial_map: Tensor,
     max_seqlen_q: int,
-    *arguments: Any,
-    **options: Any,
+    num_kv_splits: int,
+    final_output: Tensor,
+    final_lse: Tensor | None = None,
 ) -> None:
-    """Ends a two-stage decode. The first stage has written the output, so only `final_lse` is left to fill."""
-    if arguments and isinstance(arguments[0], int):
-        arguments = arguments[1:]  # Current releases have num_kv_splits here.
-    options |= dict(zip(("final_output", "final_lse"), arguments, strict=False))
+    """Ends a two-stage decode. `final_output` must be what the first stage filled, so only `final_lse` is left."""
     if adopt("reduce_indptr", reduce_indptr).numel() != 1:
         raise ArgumentError(
-            "reduce_indptr does not have the shape from get_mla_metadata_info_v1; mlac.merge combines other partials"
+            "reduce_indptr does not have the shape from get_mla_metadata_info_v1, so final_output cannot be filled"
         )
-    if options.get("final_lse") is not None:
-        final_lse = adopt("final_lse", options["final_lse"], "[tokens, heads]")
-        heads = final_lse.shape[1]
-        tokens = min(len(final_lse), partial_lse.numel() // heads)
-        final_lse[:tokens] = _leading_rows("partial_lse", partial_lse, tokens, heads)
+    lse = _first_stage.lse_of(adopt("partial_lse", partial_lse), adopt("final_output", final_output))
+    if (final_lse := adopt_optional("final_lse", final_lse)) is not None:
+        if final_lse.ndim != 2 or final_lse[: len(lse)].shape != lse.shape:
+            raise ArgumentError(f"final_lse has shape {list(final_lse.shape)}; it must hold {list(lse.shape)}")
+        final_lse[: len(lse)] = lse

@@ -13,8 +13,15 @@ from mlac._tensors import adopt
 
 __all__ = ["flash_mla_with_kvcache", "get_mla_metadata"]
 
-_NAMES = {"kv": "k_cache", "latent": "head_dim_v", "sm_scale": "softmax_scale", "sinks": "attn_sink"}
-_NAMES |= {"q_scale": "descale_q", "kv_scale": "descale_k"}
+_NAMES = {
+    "kv": "k_cache",
+    "latent": "head_dim_v",
+    "sm_scale": "softmax_scale",
+    "sinks": "attn_sink",
+    "q_scale": "descale_q",
+    "kv_scale": "descale_k",
+}
+_OCP_TYPES = (torch.float8_e4m3fn, torch.uint8, torch.int8)
 _decode_dense = renaming(**_NAMES, kv_lens="cache_seqlens")(mlac.decode)
 _decode_sparse = renaming(**_NAMES, kv_lens="topk_length", sparse_indices="indices")(mlac.decode)
 
@@ -59,7 +66,12 @@ def flash_mla_with_kvcache(
     if kv_heads == 0 or heads % kv_heads:
         raise ArgumentError(f"q has {heads} heads; they must be a multiple of k_cache's {kv_heads}")
     if extra_k_cache is not None or extra_indices_in_kvcache is not None or extra_topk_length is not None:
-        raise ArgumentError("extra_k_cache is not provided; decode each cache, and combine them with mlac.merge")
+        raise ArgumentError("extra_k_cache is not provided, nor are extra_indices_in_kvcache and extra_topk_length")
+    kv_format = _format_of(k_cache, width, head_dim_v, is_fp8_kvcache, descale_k)
+    if k_cache.dtype == torch.int8:
+        k_cache = k_cache.view(torch.uint8)
+    if attn_sink is not None and adopt("attn_sink", attn_sink).shape != (heads,):
+        raise ArgumentError(f"attn_sink has shape {list(attn_sink.shape)}; it must be [{heads}]")
 
     where: dict[str, Any]
     if indices is None:
@@ -75,13 +87,11 @@ def flash_mla_with_kvcache(
         if topk_length is not None and queries > 1:
             topk_length = adopt("topk_length", topk_length, "[batch]").repeat_interleave(queries)
         where = {"sparse_indices": indices.flatten(0, 1), "kv_lens": topk_length}
-    if is_fp8_kvcache and descale_k is None:
-        k_cache, where["kv_format"] = k_cache.view(torch.uint8), "fp8_block"
 
     rows = q.flatten(0, 1)
     out = q.new_empty((batch * queries, heads, head_dim_v), dtype=output_dtype(q.dtype))
     lse = q.new_empty((batch * queries, heads), dtype=torch.float32)
-    where |= {"sm_scale": softmax_scale, "q_scale": descale_q, "kv_scale": descale_k}
+    where = {**where, "kv_format": kv_format, "sm_scale": softmax_scale, "q_scale": descale_q, "kv_scale": descale_k}
     decode = _decode_dense if indices is None else _decode_sparse
     if kv_heads == 1:
         decode(rows, k_cache, sinks=attn_sink, out=out, lse=lse, **where)
@@ -92,3 +102,25 @@ def flash_mla_with_kvcache(
             decode(rows[:, group], k_cache[:, :, kv_head], sinks=sinks, out=out[:, group], lse=lse[:, group], **where)
     lse = lse.nan_to_num_(nan=math.nan, posinf=math.inf, neginf=math.inf).view(batch, queries, heads)
     return out.view(batch, queries, heads, head_dim_v), lse.transpose(1, 2).contiguous()
+
+
+def _format_of(k_cache: Tensor, width: int, latent: int, is_fp8_kvcache: bool, descale_k: Tensor | None) -> str | None:
+    """What FlashMLA takes a cache of bytes for: OCP e4m3, on every chip. None where the type says it all."""
+    stored = k_cache.shape[3]
+    if k_cache.element_size() > 1:
+        if is_fp8_kvcache:
+            raise ArgumentError(f"is_fp8_kvcache is set, but k_cache has type {k_cache.dtype}")
+        return None
+    if stored == width:
+        return "fp8" if k_cache.dtype in _OCP_TYPES else None
+    # Its other sizes are the layouts of DeepSeek-V4 and V4.1, although 528 is also a size of fp8_block.
+    if (stored, width, latent) != (656, 576, 512):
+        raise ArgumentError(
+            f"k_cache has rows of {stored} bytes for a q of width {width} and a head_dim_v of {latent}; "
+            "of the layouts with scales inside, only DeepSeek-V3.2's is provided: 656, 576 and 512"
+        )
+    if k_cache.dtype not in _OCP_TYPES:
+        raise ArgumentError(f"k_cache has type {k_cache.dtype}; FlashMLA's rows of 656 bytes hold OCP e4m3")
+    if descale_k is not None:
+        raise ArgumentError("descale_k is given, but k_cache's rows of 656 bytes hold their own scales")
+    return "fp8_block"

@@ -8,6 +8,7 @@ import ctypes
 import functools
 import math
 import os
+import threading
 import zlib
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,7 @@ class _Launch:
 
 
 _launch_for = functools.cache(_Launch)
+_lock = threading.Lock()  # Calls of one shape share its parameters.
 
 
 def _require(
@@ -159,7 +161,8 @@ def custom_kernel(
     if switches:
         _call("hipSetDevice", device.index or 0)
     try:
-        _launch_for(device, batch, slots).run(tensors, values)
+        with _lock:
+            _launch_for(device, batch, slots).run(tensors, values)
     finally:
         if switches:
             _call("hipSetDevice", current)
