@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace mla {
 namespace {
@@ -167,9 +168,10 @@ void encodeRow(const KernelSpec &spec, std::span<const double> values, double sc
     uint8_t *scales = row + spec.latent;
     for (int i = 0; i < blocks; ++i) {
       std::span block = values.subspan(i * fp8Block, fp8Block);
-      float own = largestMagnitude(block) / fp8Maximum(ElementType::FP8);
+      float own = std::max<float>(largestMagnitude(block) / fp8Maximum(ElementType::FP8),
+                                  std::numeric_limits<float>::min());
       storeBits(scales, i, own);
-      storeValues(ElementType::FP8, row + i * fp8Block, own == 0 ? 1 : own, block);
+      storeValues(ElementType::FP8, row + i * fp8Block, own, block);
     }
     storeValues(ElementType::BF16, scales + blocks * sizeof(float), 1, values.subspan(spec.latent));
   } else {

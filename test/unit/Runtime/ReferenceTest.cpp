@@ -190,6 +190,13 @@ double lossOf(KvFormat format, double logitSpread) {
   return std::sqrt(error / size);
 }
 
+TEST(Numbers, ABlockOfZerosHasAScaleAboveZero) {
+  std::vector<uint8_t> row(656, 0xFF);
+  encodeRow({.kvFormat = KvFormat::FP8Block}, std::vector(576, 0.0), 1, row.data(), nullptr);
+  EXPECT_EQ(row[0], 0);
+  EXPECT_GT(loadValue(F32, &row[512], 0), 0);
+}
+
 TEST(Oracle, TheDocsGiveEachFormatsLoss) {
   std::string docs = readFile(MLAC_SOURCE_DIR "/docs/support.md", 1 << 20);
   using enum KvFormat;
