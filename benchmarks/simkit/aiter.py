@@ -41,6 +41,8 @@ class Decoder:
     counts_heads: bool = False
     # Without a causal mask, only the last query's answer is right.
     masks: bool = True
+    # If only the first rows of Q come out right here, how many.
+    right_rows: int | None = None
 
     def path(self, checkout: Path) -> Path:
         return checkout / "hsa" / self.arch / "mla" / f"{self.name}.co"
@@ -105,7 +107,8 @@ def kernels_for(arch: str, kv_format: str, heads: int, queries: int = 1) -> list
         return found + kernel("mla_a8w8_qh128_m32x4_n16x2_msk0_ps", *widest)
     found += kernel("mla_a8w8_qh8_qseqlen1_gqaratio8_v3", (8, 1), dealt_tokens=64, least_splits=2)
     found += kernel("mla_a8w8_qh32_qseqlen1_gqaratio32_ps", (32, 1))
-    found += kernel("mla_a8w8_qh16_qseqlen4_gqaratio16_v3_ps", (16, 4), (64, 1), counts_heads=True)
+    # In its last two waves an MFMA needs a register's old value just after an LDS read into it, which here lands at once.
+    found += kernel("mla_a8w8_qh16_qseqlen4_gqaratio16_v3_ps", (16, 4), (64, 1), counts_heads=True, right_rows=32)
     return found + kernel("mla_a8w8_qh32_qseqlen4_gqaratio32_ps", *widest, counts_heads=True)
 
 

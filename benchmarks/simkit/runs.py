@@ -164,9 +164,10 @@ def run_aiter(
         launches = session.report()["kernels"]
     decode = launches.pop(-2)
     report = decode | {"kernels": [decode], "modelled_microseconds": decode["modelled"]["microseconds"]}
-    ends, first = [0, len(lengths) - 1], 0 if kernel.masks else -1
-    found = out.reshape(len(lengths), -1, *out.shape[1:])[ends, first:]
-    error = relative_error(found, np.stack([problem.answer(sequence)[first:] for sequence in ends]))
+    ends, rows = [0, len(lengths) - 1], slice(0 if kernel.masks else -kernel.heads, kernel.right_rows)
+    found = out.reshape(len(lengths), -1, out.shape[-1])[ends]
+    expected = np.stack([problem.answer(sequence) for sequence in ends]).reshape(found.shape)
+    error = relative_error(found[:, rows], expected[:, rows])
     dealing = {EVEN_DEAL: "even deal", OWN_DEAL: "its own deal"}.get(splits, f"{splits} split{'s' * (splits > 1)}")
     note = f"{kernel.q_format} Q, {'unplanned, ' * bool(kernel.dealt_tokens)}{dealing}"
     if not error <= (0.004 if kernel.q_format == "bf16" else 0.06):

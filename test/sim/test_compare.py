@@ -52,7 +52,7 @@ def test_every_kernel_of_a_shape_gives_the_oracles_answer_through_its_reduce(
     kernels = kernels_for(arch, kv_format, heads, queries)
     assert kernels
     for kernel in kernels:
-        run = run_aiter(sim, checkout, kernel, [300, 129], splits=2, block=64)
+        run = run_aiter(sim, checkout, kernel, [600, 129], splits=2, block=64)
         assert run.error < (0.004 if kernel.q_format == "bf16" else 0.06)
         assert list(run.launch_microseconds)[1:] == ["quantize"] * (kernel.q_format != "bf16") + ["reduce"]
 
