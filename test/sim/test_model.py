@@ -228,6 +228,14 @@ def gather(slow_workgroups, goes_on):
     done:"""
 
 
+def test_a_poll_does_not_wait_for_those_that_count_themselves_out(run):
+    stays = gather(0, POLL)
+    leaves = stays + " global_atomic_add v1, v4, s[6:7]"
+    for seed in range(4):
+        without, with_it = (modelled(run, body, groups=64, seed=seed, threads=1) for body in (stays, leaves))
+        assert with_it["microseconds"] - without["microseconds"] < 1.5
+
+
 @pytest.mark.parametrize("goes_on", [POLL, LAST_ARRIVER], ids=["poll", "last arriver"])
 def test_the_model_waits_for_the_slowest_workgroup_whatever_order_they_ran_in(run, goes_on):
     none, one, everyone = (

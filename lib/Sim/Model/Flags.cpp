@@ -2,27 +2,45 @@
 
 #include "Model/Flags.h"
 
+#include <utility>
+
 namespace mla::sim {
 
 /// A wave waits for at most this many of a flag's latest writes.
 static constexpr uint32_t kMostWritesAwaited = 1024;
 
 Flags::Flags(const std::vector<WorkgroupTrace> &traces) : started(traces.size()) {
-  for (uint32_t workgroup = 0; workgroup < traces.size(); ++workgroup) {
-    for (const Trace &trace : traces[workgroup]) {
-      for (const Signal &signal : trace.signals) {
-        if (signal.role == Signal::Seen)
-          continue;
-        std::vector<Write> &writes = flags[signal.flag].writes;
-        writes.resize(std::max<size_t>(writes.size(), signal.ordinal + 1));
-        writes[signal.ordinal] = {workgroup, signal.role == Signal::Ticket};
-      }
+  for (uint32_t workgroup = 0; workgroup < traces.size(); ++workgroup)
+    for (const Trace &trace : traces[workgroup])
+      addWave(workgroup, trace);
+}
+
+void Flags::addWave(uint32_t workgroup, const Trace &trace) {
+  struct Progress {
+    uint32_t steps = 0;
+    std::vector<const Signal *> sinceLastStep;
+  };
+  std::unordered_map<uint64_t, Progress> progress;
+  for (const Signal &signal : trace.signals) {
+    Progress &own = progress[signal.flag];
+    uint32_t step = 0;
+    if (signal.role == Signal::Counted || signal.role == Signal::Ticket) {
+      step = own.steps++;
+      for (const Signal *earlier : std::exchange(own.sinceLastStep, {}))
+        nextStep[earlier] = step;
     }
+    if (signal.role != Signal::Seen) {
+      std::vector<Write> &writes = flags[signal.flag].writes;
+      writes.resize(std::max<size_t>(writes.size(), signal.ordinal + 1));
+      writes[signal.ordinal] = {workgroup, step, signal.role == Signal::Ticket};
+    }
+    if (own.steps)
+      own.sinceLastStep.push_back(&signal);
   }
 }
 
 std::optional<Cycles> Flags::readyAt(const Signal &signal) const {
-  if (signal.role == Signal::Sent)
+  if (signal.role == Signal::Stored || signal.role == Signal::Counted)
     return 0;
   const std::vector<Write> &writes = flags.at(signal.flag).writes;
   bool isTicket = signal.role == Signal::Ticket;
@@ -30,11 +48,13 @@ std::optional<Cycles> Flags::readyAt(const Signal &signal) const {
       isTicket && next < writes.size() && writes[next].isTicket &&
       writes[next].workgroup != writes[signal.ordinal].workgroup)
     return 0;
+  auto found = nextStep.find(&signal);
+  uint32_t firstIgnored = found == nextStep.end() ? UINT32_MAX : found->second;
   Cycles ready = 0;
   for (uint32_t back = isTicket; back <= std::min(signal.ordinal, kMostWritesAwaited); ++back) {
     const Write &write = writes[signal.ordinal - back];
     // On the chip, a workgroup that has not started would have come later.
-    if (!started[write.workgroup])
+    if (!started[write.workgroup] || write.step >= firstIgnored)
       continue;
     if (!write.sent)
       return std::nullopt;

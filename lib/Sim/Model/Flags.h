@@ -4,6 +4,10 @@
 // another. So only two things wait: a poll, for the writes that it saw, and the last ticket of a
 // counter, for those before it. Both follow the run's order, so they cannot wait in a circle.
 //
+// A wave with an atomic on a flag both before and after it looks is taken to be one of a group that
+// goes through the same steps. It does not wait for the others' later steps, though the run may
+// have put them first: those that count themselves out of a barrier hold no one in it.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef MLA_SIM_MODEL_FLAGS_H
@@ -35,6 +39,8 @@ public:
 private:
   struct Write {
     uint32_t workgroup = 0;
+    /// For an atomic, how many its wave had made on the flag before.
+    uint32_t step = 0;
     bool isTicket = false, sent = false;
     Cycles issued = 0, visible = 0;
   };
@@ -43,7 +49,11 @@ private:
     std::vector<Write> writes;
     std::vector<Cycles> polledSince;
   };
+  void addWave(uint32_t workgroup, const Trace &trace);
+
   std::unordered_map<uint64_t, Flag> flags;
+  /// The first step that a signal does not wait for, if there is one.
+  std::unordered_map<const Signal *, uint32_t> nextStep;
   std::vector<bool> started;
 };
 

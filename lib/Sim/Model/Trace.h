@@ -17,9 +17,10 @@ constexpr unsigned kSegmentBytes = 64, kLineBytes = 128;
 /// atomic, or by an sc1 store of one value.
 struct Signal {
   enum Role : uint8_t {
-    Sent,   ///< It writes the flag.
-    Ticket, ///< It writes the flag, and gets the old value back.
-    Seen,   ///< It reads the flag after this write.
+    Stored,  ///< It writes the flag.
+    Counted, ///< It does so with an atomic.
+    Ticket,  ///< It also gets the old value back.
+    Seen,    ///< It reads the flag after this write.
   };
   uint64_t flag;
   /// How many writes the flag had had before this one.

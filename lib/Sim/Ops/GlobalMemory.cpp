@@ -140,8 +140,8 @@ void seeSignals(Wave &wave, const GlobalAccess &access, const Located &located) 
   });
 }
 
-void sendSignals(Wave &wave, const GlobalAccess &access, const Located &located) {
-  Signal::Role role = wave.current->dst.isRegister() ? Signal::Ticket : Signal::Sent;
+void sendSignals(Wave &wave, const GlobalAccess &access, const Located &located,
+                 Signal::Role role) {
   uint64_t previous = 0;
   forEachLane(access.lanes, [&](unsigned lane) {
     if (uint64_t flag = located.deviceAddresses[lane]; std::exchange(previous, flag) != flag)
@@ -199,7 +199,7 @@ unsigned storeGlobal(Wave &wave, const GlobalAccess &access, const LaneData &dat
   if (wave.group.checks)
     launch.coherence.store(wave, access, unchanged);
   if (wave.current->sc1 && access.bytes <= 8 && access.isUniform())
-    sendSignals(wave, access, located);
+    sendSignals(wave, access, located, Signal::Stored);
   return countTraffic(wave, access, located, wave.group.writtenBytes);
 }
 
@@ -223,7 +223,8 @@ unsigned updateGlobal(Wave &wave, const GlobalAccess &access, LaneData &data,
   }
   if (changed) {
     ++launch.progress;
-    sendSignals(wave, access, located);
+    sendSignals(wave, access, located,
+                wave.current->dst.isRegister() ? Signal::Ticket : Signal::Counted);
   } else {
     notePoll(wave, access, data);
     if (wave.current->dst.isRegister())
