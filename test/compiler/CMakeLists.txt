@@ -9,7 +9,7 @@ if(NOT MLAC_BUILD_COMPILER)
 endif()
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
-set(scripts boundaries overlap resume)
+set(scripts boundaries machine_code overlap resume)
 set(targets sm_90a)
 if(MLAC_BUILD_SIMULATOR)
   list(APPEND scripts isa walkthrough)
@@ -20,7 +20,8 @@ foreach(name IN LISTS scripts)
   mlac_add_kernel_test(compiler-${name}
     ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
   set_property(TEST compiler-${name} APPEND PROPERTY ENVIRONMENT
-    MLAC_BUILD_DIR=${PROJECT_BINARY_DIR} MLAC_READELF=${CMAKE_READELF})
+    MLAC_BUILD_DIR=${PROJECT_BINARY_DIR} MLAC_READELF=${CMAKE_READELF}
+    MLAC_LLVM_TOOLS=${LLVM_TOOLS_BINARY_DIR})
 endforeach()
 
 # Without a GPU the kernels for sm_90a must still compile, and only their run is skipped.

@@ -75,17 +75,11 @@ class IsaTest(CompilerCase):
         return self.tool("mla-compile", *words, "--target=gfx950", "--emit", "asm", "-o", "-").decode()
 
     def test_default_gfx950_kernels_avoid_what_the_chip_gets_wrong(self):
-        """It forwards a sum only between MFMAs of one kind, and may drop half of a v_pk_fma_f32 with op_sel."""
+        """It forwards a sum only between MFMAs of one kind."""
         for kv_format in ("bf16", "fp8", "mxfp4", "fp8_block"):
             with self.subTest(kv_format):
                 listing = self.listing("--kv-format", kv_format, "--page-size", "64")
                 self.assertEqual(hasty_sums(listing), [])
-                self.assertEqual(re.findall(r"v_pk_fma_f32.*op_sel:.*", listing), [])
-
-    def test_a_kernel_that_invites_op_sel_gets_plain_fmas(self):
-        listing = self.listing(HERE / "packed_fma.mlir")
-        self.assertEqual(re.findall(r"v_pk_fma_f32.*op_sel:.*", listing), [])
-        self.assertRegex(listing, r"v_fmac?_f32")
 
     def test_a_sum_waits_between_two_kinds_of_mfma(self):
         listing = self.listing(HERE / "two_products.mlir")

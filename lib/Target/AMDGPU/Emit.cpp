@@ -1,6 +1,7 @@
-// AMD code objects: device libraries, code generation, lld in this process, and the resources.
+// AMD code objects: device libraries, checked code generation, lld in this process, and resources.
 
 #include "mla/Target/Emit.h"
+#include "Faults.h"
 #include "lld/Common/Driver.h"
 #include "mla/Bundle/Error.h"
 #include "llvm/BinaryFormat/MsgPackDocument.h"
@@ -61,18 +62,8 @@ std::string link(StringRef object) {
   return folder.read("kernel.co");
 }
 
-/// gfx950 sometimes drops the low result of a v_pk_fma_f32 that takes an operand of it from a high
-/// half (ROCm/rocMLIR, pull request 2459). Any word that could start one counts.
-bool mayMeetErratum(StringRef object) {
-  constexpr uint32_t opcodeBits = 0xffff0000, packedFma = 0xd3b00000, selectBits = 0x3800;
-  for (; object.size() >= 4; object = object.drop_front(4))
-    if (uint32_t word = support::endian::read32le(object.data());
-        (word & opcodeBits) == packedFma && (word & selectBits))
-      return true;
-  return false;
-}
-
-KernelResources readResources(StringRef object) {
+/// The resources of the kernel `symbol`, but with the worst spill of any kernel in the object.
+KernelResources readResources(StringRef object, StringRef symbol) {
   auto file = cantFail(object::ELF64LEFile::create(object));
   msgpack::Document metadata;
   for (const auto &segment : cantFail(file.program_headers())) {
@@ -84,43 +75,87 @@ KernelResources readResources(StringRef object) {
         metadata.readFromBlob(note.getDescAsStringRef(segment.p_align), /*Multi=*/false);
     cantFail(std::move(error));
   }
-  auto &kernel = metadata.getRoot().getMap()["amdhsa.kernels"].getArray()[0].getMap();
-  auto field = [&](StringRef name) { return static_cast<int>(kernel[name].getUInt()); };
-  return {field(".vgpr_count"), field(".sgpr_count"), field(".group_segment_fixed_size"),
-          field(".private_segment_fixed_size")};
+  std::optional<KernelResources> resources;
+  int spilledBytes = 0;
+  for (msgpack::DocNode &entry : metadata.getRoot().getMap()["amdhsa.kernels"].getArray()) {
+    auto field = [&](StringRef name) { return static_cast<int>(entry.getMap()[name].getUInt()); };
+    if (entry.getMap()[".name"].getString() == symbol)
+      resources = {field(".vgpr_count"), field(".sgpr_count"), field(".group_segment_fixed_size")};
+    spilledBytes = std::max(spilledBytes, field(".private_segment_fixed_size"));
+  }
+  if (!resources)
+    fail(MLAC_COMPILE_FAILED, "the code object has no kernel called ", symbol.str());
+  resources->spilledBytes = spilledBytes;
+  return *resources;
 }
 
 class AmdEmitter : public Emitter {
 public:
-  explicit AmdEmitter(const TargetInfo &target) : Emitter("amdgcn-amd-amdhsa", target.name, "") {}
-
-  void emit(Module &module, Kernel &kernel) override {
-    kernel.object = link(generateSafely(module));
-    kernel.resources = readResources(kernel.object);
+  explicit AmdEmitter(const TargetInfo &target) : Emitter("amdgcn-amd-amdhsa", target.name, "") {
+    if (target.name == "gfx950")
+      faults.push_back(&amdgpu::packedF32);
   }
 
+  void emit(Module &module, Kernel &kernel) override {
+    auto [object, refusal] = generateChecked(module);
+    if (!refusal.empty())
+      fail(MLAC_COMPILE_FAILED, refusal);
+    kernel.object = link(object);
+    kernel.resources = readResources(kernel.object, kernel.launch.symbol);
+  }
+
+  /// Code that is refused is listed too, since the listing is what shows why.
   std::string assembly(Module &module) override {
-    generateSafely(module);
-    return Emitter::assembly(module);
+    std::string refusal = generateChecked(module).refusal;
+    return (refusal.empty() ? "" : "; " + refusal + "\n") +
+           generateFromCopy(module, CodeGenFileType::AssemblyFile);
   }
 
 private:
-  /// If the code meets the erratum, it takes packed f32 away from `module` and starts again.
-  std::string generateSafely(Module &module) {
-    std::string object = generate(*CloneModule(module), CodeGenFileType::ObjectFile);
-    if (!mayMeetErratum(object))
-      return object;
-    for (Function &function : module)
-      if (!function.isDeclaration())
-        function.addFnAttr("target-features", "-packed-fp32-ops");
-    return generate(*CloneModule(module), CodeGenFileType::ObjectFile);
+  SmallVector<const amdgpu::Fault *> faults{&amdgpu::earlyLdsUse, &amdgpu::partialExec};
+
+  /// Code generation uses its module up. A copy may list a value's uses in another order, which
+  /// could change the code, so a listing too comes from one.
+  std::string generateFromCopy(const Module &module, CodeGenFileType type) {
+    return generate(*CloneModule(module), type);
   }
 
-  /// Links the device library, if the kernel calls it.
+  struct Checked {
+    std::string object, refusal;
+  };
+
+  /// For each fault that the code has, it changes `module` to avoid that, and starts again.
+  Checked generateChecked(Module &module) {
+    for (SmallPtrSet<const amdgpu::Fault *, 4> avoided;;) {
+      std::string object = generateFromCopy(module, CodeGenFileType::ObjectFile);
+      auto [fault, place] = findFault(object);
+      if (!fault)
+        return {object, ""};
+      if (!avoided.insert(fault).second)
+        return {"", concat("the machine code is unsafe at ", place, ": ", fault->description)};
+      fault->avoid(module);
+    }
+  }
+
+  std::pair<const amdgpu::Fault *, std::string> findFault(StringRef object) const {
+    std::vector<amdgpu::Routine> routines = amdgpu::disassemble(object, *machine);
+    for (const amdgpu::Fault *fault : faults)
+      for (const amdgpu::Routine &routine : routines)
+        if (const amdgpu::Instruction *found = fault->find(routine, routines))
+          return {fault, concat(routine.name, "+0x", std::hex, found->offset)};
+    return {};
+  }
+
   void complete(Module &module) override {
     module.setModuleFlag(Module::Error, "amdhsa_code_object_version", codeObjectVersion);
-    if (none_of(module, [](Function &each) { return each.getName().starts_with("__ocml_"); }))
-      return;
+    if (any_of(module, [](Function &each) { return each.getName().starts_with("__ocml_"); }))
+      linkDeviceLibrary(module);
+    // Nearly every kernel would have this fault, and be compiled twice.
+    if (is_contained(faults, &amdgpu::packedF32))
+      amdgpu::packedF32.avoid(module);
+  }
+
+  void linkDeviceLibrary(Module &module) {
     std::string path = findDeviceLibrary();
     SMDiagnostic error;
     std::unique_ptr<Module> library = getLazyIRFileModule(path, error, module.getContext());
@@ -166,6 +201,7 @@ std::unique_ptr<Emitter> createAmdEmitter(const TargetInfo &target) {
     LLVMInitializeAMDGPUTargetMC();
     LLVMInitializeAMDGPUAsmPrinter();
     LLVMInitializeAMDGPUAsmParser();
+    LLVMInitializeAMDGPUDisassembler();
   });
   return std::make_unique<AmdEmitter>(target);
 }
