@@ -26,6 +26,8 @@ foreach(name MLA Tile)
   endforeach()
   mlac_tablegen(${stem}Ops.td reference/${dialect}.md -gen-dialect-doc -dialect=${dialect})
 endforeach()
+mlac_tablegen(Dialect/MLA/MLAMaskOps.td Dialect/MLA/MLAInterfaces.h.inc -gen-op-interface-decls)
+mlac_tablegen(Dialect/MLA/MLAMaskOps.td Dialect/MLA/MLAInterfaces.cpp.inc -gen-op-interface-defs)
 mlac_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name MLA)
 mlac_tablegen(Passes.td reference/passes.md -gen-pass-doc)
 

@@ -11,6 +11,9 @@ namespace mla {
 #define GEN_PASS_DECL
 #include "mla/Passes.h.inc"
 
+/// Why the options cannot apply to a kernel that has no launch op; empty if they change nothing.
+std::string whyTooLate(mlir::Operation *kernel, const SelectScheduleOptions &options);
+
 } // namespace mla
 
 #endif // MLA_PASSES_H

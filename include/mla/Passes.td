@@ -27,19 +27,22 @@ def SelectSchedule : KernelPass<"mla-select-schedule", "Attach the target and a 
   ];
 }
 
-def SplitKV : KernelPass<"mla-split-kv", "Deal tiles of tokens to workgroups"> {
+def SplitKV : Pass<"mla-split-kv", "::mlir::ModuleOp"> {
+  let summary = "Split-KV: give each workgroup a range of tiles";
+  let dependentDialects = ["::mla::tile::TileDialect"];
   let description = [{
-    Replaces `mla.decode` by one workgroup's loop over its share of all tiles. A share is a run of
-    tiles, so only its first and last sequences can have parts in other workgroups. Those two are
-    published and merged, and the others are stored directly. Parts are normalized and carry their
-    LSE, so their merge is the softmax over all of the tokens, wherever the cuts fall.
+    Replaces `mla.decode` by an `mla.problem` and one workgroup's loop over its range of all tiles.
+    Only the first and last sequences of a range can have splits in other workgroups. Those two are
+    published and merged, and the others are stored directly. Partials are normalized and carry their
+    LSE, so their merge is the softmax over all of the tokens, wherever the cuts fall. With
+    `second_launch` the merge is a kernel of its own.
   }];
 }
 
 def TileSoftmax : KernelPass<"mla-tile-softmax", "Turn attention into a loop of online softmax"> {
   let description = [{
-    Replaces `mla.attend` by a loop over tiles that carries a reference, a sum and an accumulator. A
-    softmax does not change when one number is subtracted from all of a row's scores, so the
+    Replaces `mla.attend` by a loop over each KV source's tiles, which carries a reference, a sum and
+    an accumulator. A softmax does not change when one number is subtracted from all of a row's scores, so the
     reference may move as long as the sum and the accumulator are rescaled with it. Scales that are
     constant along a row are taken out of the products, and multiply the scores or the result once.
   }];
@@ -60,10 +63,10 @@ def LowerQuantize : KernelPass<"mla-lower-quantize", "Lower the reading and quan
 
 def LowerPages : KernelPass<"mla-lower-pages", "Lower the reading and widening of the cache"> {
   let description = [{
-    Turns `mla.load_page` into a `tile.fetch` of each token's row, and lowers `mla.anticipate`,
-    `mla.dequantize` and `mla.scale`. Positions in the page list and page numbers are clamped, so no
-    index leads outside a buffer. Rows past the length are zeros and are not read, so what an
-    unowned slot holds cannot reach a product. Offsets of pages have 64 bits.
+    Turns `mla.load_page` into a `tile.fetch` of each token's row, or a `tile.tma_fetch` of boxes,
+    and lowers `mla.dequantize`, `mla.scale` and the ops on holes. Positions in the page list are
+    clamped. Rows past the length, and those whose index lies outside the cache, are zeros and are
+    not read, so what an unowned slot holds cannot reach a product. Offsets of pages have 64 bits.
   }];
 }
 
@@ -80,7 +83,8 @@ def LowerSoftmax : KernelPass<"mla-lower-softmax", "Lower the mask and the onlin
     The mask replaces scores by −inf and adds nothing to them, so it also stops a NaN. The reference
     moves only when a score would take its weight out of its type's range; any other reference gives
     the same quotient. It starts finite, so a row that sees no key keeps a sum of 0 and ends as
-    zeros with an LSE of −inf. Waves that split a row vote, and so keep one reference.
+    zeros with an LSE of −inf. Waves that split a row vote, and so keep one reference. With
+    `score_waves`, a `tile.handoff` takes the weights to the waves that do PV.
   }];
 }
 
@@ -97,26 +101,24 @@ def LowerMerge : KernelPass<"mla-lower-merge", "Lower the writing of results and
     Stores results, and merges the parts of a split sequence by their LSE. Parts are added in the
     order of their numbers, so the bits do not depend on which workgroup merges them. A workgroup
     reads parts only after a release and an acquire on the sequence's counter, and waits only for
-    workgroups that it has seen running, so the launch cannot deadlock. The last to leave zeroes the
-    counter for the next launch.
+    workgroups that it has seen running, so the launch cannot deadlock. The counter lies in
+    the workspace, and the first to come zeroes it.
   }];
 }
 
 def LowerMergeParts : KernelPass<"mla-lower-merge-parts", "Lower the merge of given parts"> {
   let description = [{
     Gives each row of `mla.merge_parts` to one workgroup, which adds its parts in the order of their
-    numbers. A part whose LSE is −inf has no weight and is not read, so it may hold anything.
+    numbers. A part whose LSE is infinite has no weight and is not read, so it may hold anything.
   }];
 }
 
-def LowerDeal : KernelPass<"mla-lower-deal", "Lower the deal, and the reading of lengths"> {
+def LowerDeal : KernelPass<"mla-lower-deal", "Lower the tile scheduler (stream-K), and the reading of lengths"> {
   let description = [{
-    With N tiles and W workgroups, share w starts at tile ⌊w · N ÷ W⌋. Every workgroup reads the
-    same lengths and computes this in integers, so the shares cover each tile once, and all agree on
-    who has a part of a sequence, with no exchange. An empty sequence counts as one tile, so that
-    its zeros are written. Whatever is read from the batch is clamped to the buffers' sizes. With
-    `overlap=2` the deal is first guessed while the previous kernel runs. The lengths are read again
-    when it has ended, and the guess is kept only if they give the same tiles.
+    With N tiles and W workgroups, range w starts at tile ⌊w · N ÷ W⌋. Every workgroup reads the
+    same lengths and computes this in integers, so the ranges cover each tile once, and all agree on
+    who has a split of a sequence, with no exchange. An empty sequence counts as one tile, so that
+    its zeros are written. Whatever is read from the batch is clamped to the buffers' sizes.
   }];
 }
 
@@ -128,7 +130,7 @@ def LowerAppend : KernelPass<"mla-lower-append", "Lower the writing of new token
   }];
 }
 
-def LowerSweeps : KernelPass<"mla-lower-sweeps", "Lower the kernels that walk a flat buffer"> {
+def LowerSweeps : KernelPass<"mla-lower-sweeps", "Lower the grid-stride loops over a flat buffer"> {
   let description = [{
     Lowers `mla.amax`, `mla.quantize_tensor` and `mla.stream`. The workgroups take chunks in turn,
     so each element is visited once on any grid, and only the last chunk needs a mask. A maximum
@@ -148,23 +150,25 @@ def DropArguments : KernelPass<"mla-drop-arguments", "Drop the arguments that no
 // Within tile
 //===----------------------------------------------------------------------===//
 
-def LowerDelays : KernelPass<"tile-lower-delays", "Keep earlier iterations' tiles in rings"> {
+def ShareOperands : KernelPass<"tile-share-operands", "Make warpgroups' products asynchronous"> {
   let description = [{
-    A delayed tile that was fetched stays in its ring for longer, if the ring has two more slots than
-    the delay. Any other is stored in a ring of its own, which has one more slot than its longest
-    delay. So no iteration reads the slot that it writes, and the barrier that starts each orders the
-    rest.
+    Turns each `tile.mma` that names a warpgroup's instruction into `tile.async_mma`. An operand from
+    a pipe is read where it lies, and any other gets a buffer. A tile never changes, so one store
+    serves all its uses. An operand that stays in registers is cut into slices along k, each computed
+    from slices of what it is made of. On a chip with no such instruction, `tile.async_mma` becomes
+    `tile.mma`.
   }];
 }
 
-def ShareOperands : KernelPass<"tile-share-operands", "Hand a group's products their buffers"> {
+def SpecializeWarps : KernelPass<"tile-specialize-warps", "Warp specialization: give each role a program"> {
   let description = [{
-    Turns each `tile.mma` that names an instruction of a group of waves into a `tile.group_mma`. A
-    tile from a ring is read where it lies, and any other `b` gets a buffer. So does an `a` that a
-    loop would keep in registers throughout, unless a lead has room for it. A tile never changes, so
-    one store serves all its uses.
+    Each role that a fetch, a handoff or a `tile.role` attribute names gets a copy of the kernel, and
+    keeps the effects that name it and what they need. Fetches and handoffs become pipes. All roles
+    work out the same scalars from memory that the launch does not write, so they take the same
+    paths, and meet each pipe's slots in the same order.
   }];
 }
+
 def AssignLayouts : KernelPass<"tile-assign-layouts", "Give every tile a register layout"> {
   let description = [{
     A product or a pin fixes a tile's layout, and elementwise ops, reductions and loops hand it on.
@@ -174,17 +178,33 @@ def AssignLayouts : KernelPass<"tile-assign-layouts", "Give every tile a registe
   }];
 }
 
-def FormRings : KernelPass<"tile-form-rings", "Run fetches ahead, through rings of slots"> {
+def AwaitProducts : KernelPass<"tile-await-products", "Place the waits for asynchronous products"> {
   let description = [{
-    Turns each `tile.fetch` of a loop into copies that start `slots − 1` iterations early. Fetches,
-    and the indices that their addresses depend on, read memory that the launch does not write, so
-    they may happen at any time. Each iteration waits for its own copies and then meets the other
-    waves at a barrier. After that its slot is complete, and no wave still reads the previous one,
-    which is the one that is refilled. A read with a `delay` holds a slot back from that.
+    Puts a `tile.mma_wait` before each use of a product's sum, and before whatever may overwrite its
+    operands, with the largest `pending` that covers it. Then it moves each `tile.release` up to the
+    last read of its slot.
+  }];
+}
 
-    `staged` fetches are loaded into registers an iteration early instead. Each is stored where it
-    stood, and fetches whose uses do not overlap take turns in one buffer, which
-    `tile-insert-barriers` orders.
+def PipelineLoops : KernelPass<"tile-pipeline-loops", "Software pipelining: run fetches ahead"> {
+  let description = [{
+    Turns the `tile.fetch` ops of a loop into copies into a pipe, which start `slots − 1` iterations
+    early, and run on into the enclosing loop's next iteration. Fetches, and the indices that their
+    addresses depend on, read memory that the launch does not write, so they may happen at any time.
+    A loop with `staged` fetches is unrolled, with a pipe for each tile that waits in registers.
+  }];
+}
+
+def LowerPipes : KernelPass<"tile-lower-pipes", "Lower each pipe by what its ends are"> {
+  let description = [{
+    | ends | lowering |
+    |---|---|
+    | one role | a ring of slots, a counted wait for the copies, and a barrier |
+    | one role, `staged` | tiles that the loops carry in registers, and one buffer |
+    | several roles | a ring, and a full and an empty mbarrier for each slot, with a byte count for TMA |
+    | two roles, on a chip without mbarriers | a ring, and one barrier of both for each slot |
+
+    `--tile-form-rings` runs `tile-pipeline-loops` and this pass.
   }];
 }
 
@@ -193,25 +213,26 @@ def ExchangeLayouts
   let description = [{
     Turns each `tile.convert_layout` that moves elements between threads into a store to a buffer of
     its own and a load from it. Nothing else uses that buffer, so the store may come as soon as its
-    value is ready, and exchanges can share a barrier. Large exchanges of one kind take turns in one
-    buffer instead. `tile-insert-barriers` orders all of these accesses.
+    value is ready, and exchanges can share a barrier. A large one goes in pieces, whose buffers
+    can take turns. `tile-insert-barriers` orders all of these accesses.
   }];
 }
 
 def AllocateShared : KernelPass<"tile-allocate-shared", "Place and swizzle the shared buffers"> {
   let description = [{
-    Gives each buffer addresses of its own, and the order and swizzle under which its accesses meet
-    the fewest bank conflicts. Both are permutations of a slot, and every access takes its addresses
-    from them, so they change only the speed. It fails if the buffers do not fit the target.
+    Gives each buffer an address, and the order and swizzle under which its accesses meet the fewest
+    bank conflicts, or those that matrix units and TMA require. Every access takes its addresses from
+    them, so they change only the speed. Where they would not fit otherwise, large buffers whose lives
+    do not meet share addresses. It fails if the buffers do not fit the target.
   }];
 }
 
 def InsertBarriers : KernelPass<"tile-insert-barriers", "Order the accesses to shared buffers"> {
   let description = [{
     Follows, over all paths and around loops, which buffers were read and written since the last
-    barrier, and puts a barrier before each access that would conflict. Buffers never overlap, so no
-    other accesses can. Rings keep their own waits and barriers. It fails on a barrier in a branch
-    or a loop that not all waves may take.
+    barrier, and puts a barrier before each access that would conflict. Rings keep their own waits
+    and barriers. It also places the fences for operands of asynchronous products, and the wait for
+    the previous kernel. It fails on a barrier in a branch or a loop that not all waves may take.
   }];
 }
 
@@ -224,7 +245,7 @@ def ConvertTileToROCDL : Pass<"convert-tile-to-rocdl", "::mlir::ModuleOp"> {
   let description = [{
     Rewrites the workgroup's program as one thread's: a tile becomes the registers that its layout
     gives that thread. LLVM is told that copies to LDS alias no other access, so it does not drain
-    them. That is right because each `tile.wait` becomes a count of `vmcnt`: loads return in order,
+    them. That is right because each `tile.await_copies` becomes a count of `vmcnt`: loads return in order,
     so a group has landed when no more instructions are outstanding than the later groups have.
   }];
   let dependentDialects = ["::mlir::ROCDL::ROCDLDialect", "::mla::tile::TileDialect"];
@@ -234,9 +255,8 @@ def ConvertTileToNVVM : Pass<"convert-tile-to-nvvm", "::mlir::ModuleOp"> {
   let summary = "Distribute the kernels for NVIDIA targets to lanes, as NVVM";
   let description = [{
     Rewrites the workgroup's program as one thread's: a tile becomes the registers that its layout
-    gives that thread. The chip counts groups of copies itself, so `tile.commit` and `tile.wait`
-    keep their meaning. A kernel that starts early reads nothing before its predecessor has ended.
-    `math` ops are expanded in place, and need no device library.
+    gives that thread, and a role a range of warps. Each wait, fence and barrier becomes the
+    instruction of that meaning. `math` ops are expanded in place, and need no device library.
   }];
   let dependentDialects = ["::mlir::NVVM::NVVMDialect", "::mla::tile::TileDialect"];
 }

@@ -231,7 +231,9 @@ MLAC_API mlac_status mlac_plan_decode(mlac_context *context, const mlac_decode_d
                                       mlac_plan **plan);
 MLAC_API mlac_status mlac_decode(const mlac_plan *plan, const mlac_decode_args *args);
 
-/* ---- Merge: combines results over disjoint sets of keys by their LSE ---- */
+/* ---- Merge: combines results over disjoint sets of keys by their LSE ----
+ *
+ * A part whose LSE is infinite, of either sign, saw no key. */
 
 typedef struct mlac_merge_desc {
   size_t struct_size;
@@ -291,7 +293,7 @@ typedef struct mlac_quantize_args {
   size_t struct_size;
   mlac_tensor input;  /* Any shape, dense. */
   mlac_tensor output; /* As many elements, dense. */
-  /* f32 [1]. Read with MLAC_STATIC_SCALE, else set to amax / fp8's maximum. */
+  /* f32 [1]. Read with MLAC_STATIC_SCALE, else set to amax / fp8's maximum, or to 1 for zeros. */
   mlac_tensor scale;
   void *workspace;
   size_t workspace_size;

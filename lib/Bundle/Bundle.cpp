@@ -10,9 +10,25 @@
 
 namespace mla {
 
+void fields(TensorMap &map, auto &&visit) {
+  visit("pages", map.pages);
+  visit("page_stride", map.pageStride);
+  visit("row_stride", map.rowStride);
+  visit("offset", map.offset);
+  visit("width", map.width);
+  visit("box_rows", map.boxRows);
+  visit("box_bytes", map.boxBytes);
+}
+
 void fields(KernelParam &param, auto &&visit) {
   visit("name", param.name);
   visit("type", param.type);
+  visit("map", param.map);
+}
+
+static void finish(const KernelParam &param) {
+  require(param.map.has_value() == (param.type == ParamType::TensorMap), "map",
+          "given for a tensor map, and for nothing else");
 }
 
 void fields(LaunchManifest &launch, auto &&visit) {
@@ -20,7 +36,9 @@ void fields(LaunchManifest &launch, auto &&visit) {
   visit("params", launch.params);
   visit("threads", launch.threads);
   visit("dynamic_shared_bytes", launch.dynamicSharedBytes);
+  visit("rows", launch.rows);
   visit("row_blocks", launch.rowBlocks);
+  visit("rows_first", launch.rowsFirst);
   visit("workgroups_per_unit", launch.workgroupsPerUnit);
   visit("workgroups", launch.workgroups);
   visit("items_per_workgroup", launch.itemsPerWorkgroup);

@@ -12,15 +12,23 @@ namespace {
 constexpr auto namesOf(KernelOp) {
   return std::array{"decode", "append", "merge", "amax", "quantize", "stream", "custom"};
 }
-constexpr auto namesOf(KvFormat) {
-  return std::array{"bf16", "f16", "fp8", "fp8_fnuz", "mxfp4", "fp8_block"};
+auto namesOf(KvFormat) {
+  std::vector<const char *> names;
+  for (const CacheFormat &format : cacheFormats())
+    names.push_back(format.name);
+  return names;
 }
-constexpr auto namesOf(ElementType) { return std::array{"bf16", "f16", "fp8", "fp8_fnuz", "f32"}; }
+constexpr auto namesOf(ElementType) {
+  return std::array{"bf16",     "f16",           "fp8", "fp8_fnuz", "f32",
+                    "fp8_e5m2", "fp8_e5m2_fnuz", "fp4", "e8m0"};
+}
 constexpr auto namesOf(Indexing) {
   return std::array{"packed", "page_list", "block_table", "sparse"};
 }
 constexpr auto namesOf(Precision) { return std::array{"accurate", "fast"}; }
-constexpr auto namesOf(ParamType) { return std::array{"pointer", "i64", "i32", "f32"}; }
+constexpr auto namesOf(ParamType) {
+  return std::array{"pointer", "i64", "i32", "f32", "tensor_map"};
+}
 
 constexpr std::array targets{"gfx950", "gfx942", "sm_90a"};
 
@@ -38,14 +46,13 @@ std::string fold(std::string_view name) {
   return result;
 }
 
-template <size_t Count>
-size_t find(const std::array<const char *, Count> &names, const std::string &folded,
-            std::string_view given, std::string_view argument) {
+size_t find(std::span<const char *const> names, const std::string &folded, std::string_view given,
+            std::string_view argument) {
   std::string allowed;
-  for (size_t i = 0; i < Count; ++i) {
+  for (size_t i = 0; i < names.size(); ++i) {
     if (folded == names[i])
       return i;
-    allowed += i == 0 ? "" : i + 1 == Count ? " or " : ", ";
+    allowed += i == 0 ? "" : i + 1 == names.size() ? " or " : ", ";
     allowed += names[i];
   }
   reject(argument, " is ", quote(given), "; it must be ", allowed);
@@ -62,6 +69,11 @@ const char *nameOf(ParamType value) { return lookUp(value); }
 
 template <typename Enum>
 Enum parseName(std::string_view name, std::string_view argument) {
+  if constexpr (std::is_same_v<Enum, KvFormat>)
+    for (const CacheFormat &format : cacheFormats())
+      if (!name.empty() &&
+          concat(" ", format.aliases, " ").find(concat(" ", fold(name), " ")) != std::string::npos)
+        name = format.name;
   return static_cast<Enum>(find(namesOf(Enum{}), fold(name), name, argument));
 }
 

@@ -34,6 +34,14 @@ void fields(KernelSpec &spec, auto &&visit) {
   visit("sinks", spec.sinks);
   visit("batch_invariant", spec.batchInvariant);
   visit("static_scale", spec.staticScale);
+  visit("window", spec.window);
+  visit("tree_mask", spec.treeMask);
+  visit("context_parallel", spec.contextParallel);
+  visit("wide_indices", spec.wideIndices);
+  visit("extra_kv_format", spec.extraKvFormat);
+  visit("extra_page_size", spec.extraPageSize);
+  visit("score_mod", spec.scoreMod);
+  visit("mask_mod", spec.maskMod);
   visit("variant", spec.variant);
   visit("batch_hint", spec.batchHint);
   visit("length_hint", spec.lengthHint);

@@ -10,6 +10,7 @@ namespace mla {
 namespace {
 
 constexpr size_t maxScheduleLength = 1024, maxVariantLength = 128;
+constexpr int maxHeads = 256;
 
 void checkRange(const char *name, int value, int least, int most) {
   if (value < least || value > most)
@@ -30,24 +31,37 @@ void checkWideType(const char *name, ElementType type) {
 }
 
 void checkLatent(int latent) {
-  if (latent < 64 || latent > 512 || latent % 64 != 0)
-    reject("latent is ", latent, "; it must be a multiple of 64 from 64 to 512");
+  if (latent < 64 || latent > 1024 || latent % 64 != 0)
+    reject("latent is ", latent, "; it must be a multiple of 64 from 64 to 1024");
 }
 
-void checkCache(const KernelSpec &spec) {
+void checkCache(const KernelSpec &spec, KvFormat format, const char *pageName, int pageSize) {
   checkLatent(spec.latent);
-  // With fewer than four scales, a row's rotary values would not start at a multiple of 16 bytes.
-  if (spec.kvFormat == KvFormat::FP8Block && spec.latent != 4 * fp8Block)
-    reject("latent is ", spec.latent, "; with an fp8_block cache it must be ", 4 * fp8Block);
-  if (spec.rotary != 0 && spec.rotary != 64 && spec.rotary != 128)
-    reject("rotary is ", spec.rotary, "; it must be 0, 64 or 128");
-  checkRange("page_size", spec.pageSize, 1, 256);
+  if (spec.rotary != 0 && spec.rotary != 32 && spec.rotary != 64 && spec.rotary != 128)
+    reject("rotary is ", spec.rotary, "; it must be 0, 32, 64 or 128");
+  auto require = [&](const char *name, int width, std::optional<int> wanted) {
+    if (wanted && width != *wanted)
+      reject(name, " is ", width, "; with a cache in ", nameOf(format), " it must be ", *wanted);
+  };
+  require("latent", spec.latent, formatOf(format).latent);
+  require("rotary", spec.rotary, formatOf(format).rotary);
+  checkRange(pageName, pageSize, 1, 4096);
 }
 
 void checkDecode(const KernelSpec &spec) {
-  checkRange("heads", spec.heads, 1, 128);
+  checkRange("heads", spec.heads, 1, maxHeads);
   checkRange("max_queries", spec.maxQueries, 1, 128);
-  checkCache(spec);
+  checkCache(spec, spec.kvFormat, "page_size", spec.pageSize);
+  bool isSparse = spec.indexing == Indexing::Sparse;
+  if (isSparse && (spec.window || spec.treeMask || spec.contextParallel || !spec.maskMod.empty()))
+    reject("a sparse decode's tokens have no positions, so it takes no mask and no shard");
+  if (spec.extraPageSize != 0) {
+    if (!isSparse)
+      reject("only a sparse decode takes a second cache");
+    checkCache(spec, spec.extraKvFormat, "extra_page_size", spec.extraPageSize);
+    if ((spec.kvFormat == KvFormat::F16) != (spec.extraKvFormat == KvFormat::F16))
+      reject("an f16 cache shares a decode only with another");
+  }
   checkType("the type of q", spec.inputType,
             {ElementType::BF16, ElementType::F16, ElementType::FP8, ElementType::FP8Fnuz});
   checkWideType("the type of out", spec.outputType);
@@ -73,10 +87,10 @@ void validate(const KernelSpec &spec) {
   case KernelOp::Decode:
     return checkDecode(spec);
   case KernelOp::Append:
-    checkCache(spec);
+    checkCache(spec, spec.kvFormat, "page_size", spec.pageSize);
     return checkWideType("the input type", spec.inputType);
   case KernelOp::Merge:
-    checkRange("heads", spec.heads, 1, 128);
+    checkRange("heads", spec.heads, 1, maxHeads);
     checkLatent(spec.latent);
     checkWideType("the type of parts", spec.inputType);
     return checkWideType("the type of out", spec.outputType);
@@ -104,7 +118,9 @@ KernelSpec canonical(KernelSpec spec) {
     // Each query token of a sparse decode is a sequence of its own.
     if (spec.indexing == Indexing::Sparse)
       spec.maxQueries = 1;
-    spec.causal |= spec.maxQueries == 1;
+    spec.causal |= spec.maxQueries == 1 || spec.window || spec.treeMask;
+    if (spec.extraPageSize == 0)
+      spec.extraKvFormat = KvFormat::BF16;
     spec.staticScale &= !isFp8(spec.inputType);
     // Hints choose the schedule, and with it the order of the sums.
     if (spec.batchInvariant)
@@ -115,6 +131,7 @@ KernelSpec canonical(KernelSpec spec) {
     kept.rotary = spec.rotary;
     kept.kvFormat = spec.kvFormat;
     kept.pageSize = spec.pageSize;
+    kept.wideIndices = spec.wideIndices;
     kept.inputType = spec.inputType;
     break;
   case KernelOp::Merge:
@@ -148,24 +165,6 @@ bool sameOperation(KernelSpec a, KernelSpec b) {
   a.lengthHint = b.lengthHint;
   a.schedule = b.schedule;
   return a == b;
-}
-
-int bytesOf(ElementType type) { return type == ElementType::F32 ? 4 : isFp8(type) ? 1 : 2; }
-
-int rowBytes(KvFormat format, int latent, int rotary) {
-  switch (format) {
-  case KvFormat::BF16:
-  case KvFormat::F16:
-    return 2 * (latent + rotary);
-  case KvFormat::FP8:
-  case KvFormat::FP8Fnuz:
-    return latent + rotary;
-  case KvFormat::MXFP4:
-    return (latent + rotary) / 2;
-  case KvFormat::FP8Block:
-    return latent + 4 * (latent / fp8Block) + 2 * rotary;
-  }
-  return 0;
 }
 
 } // namespace mla

@@ -6,11 +6,12 @@ add_library(MLACLayout STATIC
   ../Target/TargetInfo.cpp ../Target/AMDGPU/Chips.cpp ../Target/NVPTX/Chips.cpp)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../Conversion/*.cpp ../Dialect/*.cpp
-  ../Target/*.cpp)
+  ../Target/*.cpp ../Tuning/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(TargetInfo|Chips)\\.cpp$")
 set(headers ${PROJECT_SOURCE_DIR}/include/mla)
 file(GLOB_RECURSE inputs *.h ../Conversion/*.h ../Layout/*.cpp ../Target/*.cpp ../Target/*.h
-  ../Bundle/Spec.cpp ${headers}/*.td ${headers}/Bundle/*.h ${headers}/Compiler/*.h
+  ../Bundle/Spec.cpp ../Bundle/Formats.cpp ../Dialect/*.h ../Tuning/*.h ${headers}/Tuning/*.h
+  ${headers}/*.td ${headers}/Bundle/*.h ${headers}/Compiler/*.h
   ${headers}/Conversion/*.h ${headers}/Dialect/*.h ${headers}/Layout/*.h ${headers}/Target/*.h)
 add_custom_command(OUTPUT Version.cpp DEPENDS ${sources} ${inputs} VERBATIM
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=Version.cpp "-DSOURCES=${sources};${inputs}"

@@ -6,6 +6,7 @@
 #include "mla/Conversion/Backend.h"
 #include "mla/Dialect/MLA/MLA.h"
 #include "mla/Target/Emit.h"
+#include "mla/Tuning/Schedules.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/DiagnosticInfo.h"
@@ -42,6 +43,29 @@ ParamType paramTypeOf(Type type) {
                               : ParamType::Pointer;
 }
 
+/// An entry of a kernel's `tile.params`.
+KernelParam paramOf(Attribute entry, Type type) {
+  auto map = dyn_cast<DictionaryAttr>(entry);
+  auto require = [](bool holds) {
+    if (!holds)
+      reject("a kernel's ", tile::paramsAttrName.str(), " must have names and tensor maps");
+  };
+  auto text = [&](Attribute each) {
+    require(isa_and_present<StringAttr>(each));
+    return cast<StringAttr>(each).str();
+  };
+  auto number = [&](StringRef name) {
+    require(isa_and_present<IntegerAttr>(map.get(name)));
+    return static_cast<int>(map.getAs<IntegerAttr>(name).getInt());
+  };
+  if (!map)
+    return {text(entry), paramTypeOf(type)};
+  return {text(map.get("base")), ParamType::TensorMap,
+          TensorMap{text(map.get("pages")), text(map.get("page_stride")),
+                    text(map.get("row_stride")), number("offset"), number("width"),
+                    number("box_rows"), number("box_bytes")}};
+}
+
 class Compilation {
 public:
   explicit Compilation(const Source &source)
@@ -63,7 +87,13 @@ public:
 
     if (source.name.empty()) {
       validate(source.spec);
-      module = buildKernel(&context, canonical(source.spec));
+      if (!source.spec.variant.empty())
+        reject("the variant ", source.spec.variant,
+               " cannot be made from a spec; give its .mlir file");
+      prepareText(source.spec.scoreMod, "score_mod");
+      prepareText(source.spec.maskMod, "mask_mod");
+      if (!(module = buildKernel(&context, canonical(source.spec))))
+        reject(errors);
       return;
     }
     module =
@@ -83,6 +113,14 @@ public:
     llvm::raw_string_ostream stream(text);
     module->print(stream);
     return text + "\n";
+  }
+
+  Schedule select() {
+    PassManager passes(&context);
+    passes.addNestedPass<func::FuncOp>(createSelectSchedule(options()));
+    if (failed(passes.run(*module)))
+      reject(errors);
+    return module->getBody()->front().getAttrOfType<ScheduleAttr>(scheduleAttrName).getValue();
   }
 
   /// Runs `generate` on the kernel's optimized LLVM IR.
@@ -123,53 +161,85 @@ private:
   MLIRContext context;
   OwningOpRef<ModuleOp> module;
   std::string errors;
+  bool isVariant = false;
+
+  SelectScheduleOptions options() const {
+    return {source.spec.target, source.spec.schedule, source.spec.batchHint,
+            source.spec.lengthHint};
+  }
 
   void lower() {
-    const KernelSpec &spec = source.spec;
+    for (LLVM::LLVMFuncOp function : kernels())
+      if (std::string why = whyTooLate(function, options()); !why.empty())
+        reject(source.name, " ", why);
+    module->walk([&](AttendOp op) { isVariant |= !op.getScores().empty(); });
     PassManager passes(&context);
-    buildPipeline(passes, {spec.target, spec.schedule, spec.batchHint, spec.lengthHint});
+    buildPipeline(passes, options());
     if (failed(passes.run(*module)))
       reject(errors);
-    SmallVector<LLVM::LLVMFuncOp> kernels;
-    for (auto function : module->getOps<LLVM::LLVMFuncOp>())
-      if (function->hasAttr(paramsAttrName))
-        kernels.push_back(function);
-    if (kernels.size() != 1)
-      reject(source.name, " has ", kernels.size(), " kernels; it must have one");
-    describe(kernels.front());
+    SmallVector<LLVM::LLVMFuncOp> all = kernels();
+    if (all.size() == 2 && tile::launchValue(all.back(), "second"))
+      kernel.reduce = manifestOf(all.pop_back_val());
+    if (all.size() != 1)
+      reject(source.name, " has ", all.size(), " kernels; it must have one");
+    describe(all.front());
+  }
+
+  SmallVector<LLVM::LLVMFuncOp> kernels() {
+    return llvm::filter_to_vector(module->getOps<LLVM::LLVMFuncOp>(), [](LLVM::LLVMFuncOp each) {
+      return each->hasAttr(tile::paramsAttrName);
+    });
   }
 
   void describe(LLVM::LLVMFuncOp function) {
-    auto names = function->getAttrOfType<ArrayAttr>(paramsAttrName);
-    if (!tile::findTargetOf(function) ||
-        !function->getAttrOfType<IntegerAttr>(tile::wavesAttrName) || !names ||
-        names.size() != function.getNumArguments() ||
-        !llvm::all_of(names, llvm::IsaPred<StringAttr>))
-      reject(source.name, " has a kernel without its target, its waves or its arguments' names");
+    kernel.launch = manifestOf(function);
     if (auto spec = function->getAttrOfType<StringAttr>(specAttrName))
       kernel.spec = specFromJson(spec.getValue());
     else
       kernel.spec.op = KernelOp::Custom;
     kernel.spec.target = tile::targetOf(function).name;
+    for (LaunchManifest *each : {&kernel.launch, kernel.reduce ? &*kernel.reduce : &kernel.launch})
+      each->rowBlocks =
+          each->rows ? ceilDiv(kernel.spec.heads * kernel.spec.maxQueries, each->rows) : 1;
     if (auto schedule = function->getAttrOfType<ScheduleAttr>(scheduleAttrName))
       kernel.schedule = schedule.getValue().str();
+    if (kernel.spec.op != KernelOp::Decode)
+      return;
+    if (source.name.empty()) {
+      kernel.spec = canonical(source.spec);
+      return;
+    }
+    // IR may have been edited after mla-select-schedule has judged it.
+    auto takes = [&](StringRef name) {
+      return llvm::any_of(kernel.launch.params,
+                          [&](const KernelParam &each) { return each.name == name; });
+    };
+    if (isVariant || !takes("sm_scale") || kernel.spec.softCap != takes("soft_cap"))
+      kernel.spec.variant = function.getName();
+  }
 
-    LaunchManifest &launch = kernel.launch;
+  LaunchManifest manifestOf(LLVM::LLVMFuncOp function) {
+    auto names = function->getAttrOfType<ArrayAttr>(tile::paramsAttrName);
+    if (!tile::findTargetOf(function) || !tile::launchValue(function, "threads") || !names ||
+        names.size() != function.getNumArguments())
+      reject(source.name, " has a kernel without its target, its threads or its arguments' names");
+    LaunchManifest launch;
     launch.symbol = function.getName();
     for (auto [name, type] : llvm::zip(names, function.getArgumentTypes()))
-      launch.params.push_back({cast<StringAttr>(name).str(), paramTypeOf(type)});
+      launch.params.push_back(paramOf(name, type));
     auto value = [&](StringRef name, int fallback = 0) {
       return tile::launchValue(function, name, fallback);
     };
-    launch.threads = tile::threadsOf(function).count() + value("lead_threads");
+    launch.threads = value("threads");
     launch.dynamicSharedBytes = value("dynamic_shared_bytes");
-    launch.rowBlocks = value("row_blocks", 1);
+    launch.rows = value("rows");
+    launch.rowsFirst = value("rows_first");
     launch.workgroupsPerUnit = value("per_unit", 1);
     launch.workgroups = value("workgroups");
-    launch.itemsPerWorkgroup = value("items", kernel.spec.op != KernelOp::Decode);
+    launch.itemsPerWorkgroup = value("items");
     launch.scratchBytesPerWorkgroup = value("scratch_bytes");
-    launch.counterBytesPerWorkgroup = value("counter_bytes");
     launch.dependentLaunch = value("overlap");
+    return launch;
   }
 };
 
@@ -177,6 +247,12 @@ Kernel emit(Compilation &compilation) {
   compilation.withLlvm(
       [&](Emitter &emitter, llvm::Module &code) { emitter.emit(code, compilation.kernel); });
   return compilation.kernel;
+}
+
+/// Overrides that leave it to the allocator how many slots fit.
+std::string withoutSlots(const Schedule &schedule) {
+  std::string text = schedule.str(), slots = concat(",slots=", schedule.slots);
+  return text.erase(text.find(slots), slots.size());
 }
 
 } // namespace
@@ -187,12 +263,16 @@ Kernel compile(const Source &source) {
   if (kernel.resources.spilledBytes == 0 || !first.choosesSchedule)
     return kernel;
   // The cost model only estimates registers.
-  for (const Schedule &schedule : fallbackSchedules(kernel.spec)) {
+  Schedule chosen;
+  chosen.apply(kernel.schedule);
+  for (const Schedule &schedule : fallbackSchedules(kernel.spec, chosen)) {
     Source other = source;
-    other.spec.schedule = schedule.str();
+    other.spec.schedule = withoutSlots(schedule);
     Compilation next(other);
     if (Kernel retry = emit(next); retry.resources.spilledBytes == 0) {
       retry.spec = kernel.spec;
+      retry.remark = concat("fell back to another schedule, since ", kernel.resources.spilledBytes,
+                            " bytes spill under ", kernel.schedule);
       return retry;
     }
   }
@@ -213,19 +293,14 @@ std::string list(const Source &source, Listing listing) {
   return text;
 }
 
-std::string scheduleFor(const KernelSpec &spec) {
-  validate(spec);
-  Schedule schedule = chooseSchedule(canonical(spec));
-  if (std::string why = schedule.apply(canonical(spec).schedule); !why.empty())
-    reject(why);
-  return schedule.str();
-}
+std::string scheduleFor(const KernelSpec &spec) { return Compilation(Source{spec}).select().str(); }
 
 std::vector<std::string> listSchedules(const KernelSpec &spec) {
   scheduleFor(spec);
   std::vector<std::string> lines;
+  bool hasSlots = concat(",", canonical(spec).schedule).find(",slots=") != std::string::npos;
   for (const Schedule &schedule : candidateSchedules(canonical(spec)))
-    lines.push_back(schedule.str());
+    lines.push_back(hasSlots ? schedule.str() : withoutSlots(schedule));
   return lines;
 }
 

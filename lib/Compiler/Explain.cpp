@@ -2,7 +2,7 @@
 
 #include "mla/Bundle/Bundle.h"
 #include "mla/Compiler/Compiler.h"
-#include "mla/Dialect/MLA/Schedule.h"
+#include "mla/Tuning/Schedules.h"
 
 #include <iomanip>
 
@@ -35,7 +35,7 @@ std::string explain(const Kernel &kernel) {
 
   Schedule schedule;
   schedule.apply(kernel.schedule);
-  TokenCost cost = modelToken(schedule, kernel.spec);
+  TokenCost cost = modelToken({kernel.spec, schedule});
   const char *bound = cost.bound() == cost.memory   ? "memory"
                       : cost.bound() == cost.matrix ? "the matrix units"
                       : cost.bound() == cost.shared ? "shared memory"

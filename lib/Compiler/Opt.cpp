@@ -46,6 +46,12 @@ void registerPasses() {
   registerPass([] { return createConvertMathToLLVMPass(); });
   registerPass([] { return createArithToLLVMConversionPass(); });
   registerPass([] { return createConvertControlFlowToLLVMPass(); });
+  PassPipelineRegistration<>("tile-form-rings",
+                             "Software pipelining: tile-pipeline-loops and tile-lower-pipes",
+                             [](OpPassManager &passes) {
+                               passes.addPass(createPipelineLoops());
+                               passes.addPass(createLowerPipes());
+                             });
   PassPipelineRegistration<PipelineOptions>(
       "mla-pipeline", "Lower kernels from any stage to the llvm dialect",
       [](OpPassManager &passes, const PipelineOptions &options) {

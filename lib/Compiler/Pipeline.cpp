@@ -20,10 +20,9 @@ using namespace mlir;
 
 namespace mla {
 
-void buildPipeline(OpPassManager &passes, const SelectScheduleOptions &options) {
+void buildLowering(OpPassManager &passes) {
+  passes.addPass(createSplitKV());
   OpPassManager &kernel = passes.nest<func::FuncOp>();
-  kernel.addPass(createSelectSchedule(options));
-  kernel.addPass(createSplitKV());
   kernel.addPass(createTileSoftmax());
 
   kernel.addPass(createLowerDeal());
@@ -39,15 +38,22 @@ void buildPipeline(OpPassManager &passes, const SelectScheduleOptions &options) 
   kernel.addPass(createCSEPass());
   kernel.addPass(createDropArguments());
 
-  kernel.addPass(createLowerDelays());
   kernel.addPass(createShareOperands());
+  kernel.addPass(createSpecializeWarps());
   kernel.addPass(createAssignLayouts());
   kernel.addPass(createCSEPass());
-  kernel.addPass(createFormRings());
+  kernel.addPass(createAwaitProducts());
+  kernel.addPass(createPipelineLoops());
+  kernel.addPass(createLowerPipes());
   kernel.addPass(createCSEPass());
   kernel.addPass(createExchangeLayouts());
   kernel.addPass(createAllocateShared());
-  kernel.addPass(createInsertBarriers());
+}
+
+void buildPipeline(OpPassManager &passes, const SelectScheduleOptions &options) {
+  passes.addNestedPass<func::FuncOp>(createSelectSchedule(options));
+  buildLowering(passes);
+  passes.addNestedPass<func::FuncOp>(createInsertBarriers());
 
   passes.addPass(createConvertTileToROCDL());
   passes.addPass(createConvertTileToNVVM());

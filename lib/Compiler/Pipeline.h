@@ -8,6 +8,8 @@ namespace mla {
 
 void registerDialects(mlir::DialectRegistry &registry);
 /// From a launch op, or from any later stage, to the llvm dialect.
+/// From a launch op that has a schedule to tiles whose buffers are allocated.
+void buildLowering(mlir::OpPassManager &passes);
 void buildPipeline(mlir::OpPassManager &passes, const SelectScheduleOptions &options);
 /// The text without a byte-order mark, and with plain line ends. Throws if the parser must not be
 /// given it.

@@ -11,6 +11,13 @@ int combine(const Bases &bases, int index) {
   return offset;
 }
 
+std::vector<int> spanOf(const Bases &bases) {
+  std::vector<int> all(size_t{1} << bases.size());
+  for (size_t index = 0; index < all.size(); ++index)
+    all[index] = combine(bases, static_cast<int>(index));
+  return all;
+}
+
 Bases powers(int first, int limit) {
   Bases bases;
   for (int basis = first; basis < limit; basis *= 2)
@@ -47,6 +54,14 @@ int Shape::coarsen(int offset, Shape coarse) const {
   return offset / cols / (rows / coarse.rows) * coarse.cols + offset % cols / (cols / coarse.cols);
 }
 
+int Shape::within(int offset, Shape block) const {
+  return offset / cols % block.rows * block.cols + offset % block.cols;
+}
+
+int Shape::embed(int offset, Shape block) const {
+  return offset / block.cols * cols + offset % block.cols;
+}
+
 Layout Layout::deal(const Bases &order, int vector, Threads threads) {
   Layout layout;
   size_t next = 0;
@@ -58,6 +73,12 @@ Layout Layout::deal(const Bases &order, int vector, Threads threads) {
   take(layout.lane, threads.laneBits);
   take(layout.wave, threads.waveBits);
   take(layout.reg, order.size() - next);
+  return layout;
+}
+
+Layout Layout::inEveryWave(Shape shape, int vector, Threads threads) {
+  Layout layout = deal(powers(1, shape.size()), vector, {threads.laneBits, 0});
+  layout.wave.assign(threads.waveBits, 0);
   return layout;
 }
 
@@ -85,13 +106,29 @@ Bases Layout::registersFirst(int limit) const {
   return join(without(powers(1, limit), others), others);
 }
 
-Layout Layout::project(Shape from, Shape coarse) const {
-  Layout result = *this;
-  for (Bases *bases : {&result.reg, &result.lane, &result.wave})
+static Layout mapBases(Layout layout, auto map) {
+  for (Bases *bases : {&layout.reg, &layout.lane, &layout.wave})
     for (int &basis : *bases)
-      basis = from.coarsen(basis, coarse);
-  std::erase(result.reg, 0);
-  return result;
+      basis = map(basis);
+  std::erase(layout.reg, 0);
+  return layout;
+}
+
+Layout Layout::project(Shape from, Shape coarse) const {
+  return mapBases(*this, [&](int basis) { return from.coarsen(basis, coarse); });
+}
+
+Layout Layout::restrict(Shape from, Shape block) const {
+  return mapBases(*this, [&](int basis) { return from.within(basis, block); });
+}
+
+Layout Layout::embed(Shape whole, Shape block) const {
+  return mapBases(*this, [&](int basis) { return whole.embed(basis, block); });
+}
+
+bool Layout::splitsInRegisters(Shape from, Shape block) const {
+  return std::ranges::all_of(without(join(lane, wave), {0}),
+                             [&](int basis) { return from.within(basis, block) != 0; });
 }
 
 std::string Layout::check(Shape shape) const {

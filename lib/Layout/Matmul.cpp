@@ -31,19 +31,19 @@ int MatmulShape::offsetInC(int m, int n, int k) const {
   return (m * size[DimN] + n) * shares + k / (size[DimK] / shares);
 }
 
-Tiling Tiling::ofGroups(const MatrixAtom &instruction, const MatmulShape &shape, int groupBits,
-                        int waveBits, bool whole) {
-  Tiling tiling;
-  for (Dim dim : {DimM, DimN, DimK}) {
-    tiling.atom[dim] = powers(1, instruction.size[dim]);
-    tiling.wave[dim].assign(waveBits, 0);
-  }
-  for (int bit = 0; bit < waveBits; ++bit)
-    if (bit < groupBits)
-      tiling.wave[DimM][bit] = instruction.size[DimM] << bit;
-    else if (!whole)
-      tiling.wave[DimN][bit] = shape.size[DimN] >> (waveBits - bit);
-  return tiling;
+MatrixAtom MatrixAtom::swapped() const {
+  MatrixAtom other{{size[DimN], size[DimM], size[DimK]}, b, a, c};
+  for (Fragment *fragment : {&other.a, &other.b, &other.c})
+    for (std::vector<Fragment::Bit> *bits : {&fragment->reg, &fragment->lane})
+      for (Fragment::Bit &bit : *bits)
+        bit.dim = bit.dim == DimM ? DimN : bit.dim == DimN ? DimM : DimK;
+  return other;
+}
+
+void Tiling::addWaves(Dim dim, const Bases &coordinates) {
+  for (int coordinate : coordinates)
+    for (Dim each : {DimM, DimN, DimK})
+      wave[each].push_back(each == dim ? coordinate : 0);
 }
 
 Bases Tiling::repeats(Dim dim, const MatmulShape &shape) const {

@@ -8,7 +8,7 @@
 namespace mla {
 namespace {
 
-constexpr int panelBits = 1024;
+constexpr int panelBits = 8 * swizzleBytes;
 constexpr int bankWordBytes = 4;
 
 std::optional<SharedAccess> match(const TransposingRead &read, const Layout &layout,
@@ -49,8 +49,11 @@ SharedLayout SharedLayout::panels(Shape shape, int elementBits) {
           {}};
 }
 
-SharedLayout SharedLayout::operandPanels(Shape shape, int elementBits) {
+SharedLayout SharedLayout::operandPanels(Shape shape, int elementBits, const Bases &first) {
   SharedLayout shared = panels(shape, elementBits);
+  Bases columns = join(first, without(powers(1, shape.cols), first));
+  for (int &basis : shared.order)
+    basis = basis < shape.cols ? columns[log2Of(basis)] : basis;
   shared.swizzle = join(Bases(log2Of(panelBits / elementBits), 0),
                         powers(vectorBits / elementBits, panelColumns(shape, elementBits)));
   shared.swizzle.resize(shared.order.size());
@@ -103,7 +106,7 @@ SharedAccess SharedAccess::plain(const Layout &layout, const SharedLayout &share
   return access;
 }
 
-SharedAccess SharedAccess::read(const Layout &layout, const SharedLayout &shared, int elementBits,
+SharedAccess SharedAccess::best(const Layout &layout, const SharedLayout &shared, int elementBits,
                                 std::span<const TransposingRead> transposing) {
   SharedAccess best = plain(layout, shared, elementBits);
   for (const TransposingRead &read : transposing)

@@ -34,10 +34,10 @@ public:
   }
 
   /// A negative index is no token.
-  void indexBelow(int64_t row, int64_t column, int64_t limit, const char *meaning,
-                  int64_t least = 0) const {
-    if (int64_t value = values[row * rowStride + column]; value >= limit || value < least)
-      refuse(isTable ? concat(row, ", ", column) : concat(column), value, 0, limit - 1, meaning);
+  void indexBelow(int64_t row, int64_t column, int64_t limit, const char *meaning) const {
+    if (int64_t value = values[row * rowStride + column]; value >= limit)
+      refuse(isTable ? concat(row, ", ", column) : concat(column), value, 0, limit - 1,
+             concat(meaning, ", or negative for none").c_str());
   }
 
   /// An indptr starts at 0 or above, never falls, and ends at `most` or below.
@@ -114,7 +114,7 @@ void checkTable(Device &device, const KernelSpec &spec, const KernelArguments &r
       reject("sequence ", row, " has ", length, " tokens; the most is ", most);
     for (int64_t column = 0; column * tokensAnEntry < length; ++column) {
       if (sparse)
-        table.indexBelow(row, column, run.kvPages * spec.pageSize, "a slot of kv", INT32_MIN);
+        table.indexBelow(row, column, run.kvPages * spec.pageSize, "a slot of kv");
       else
         table.indexBelow(row, column, run.kvPages, "a page of kv");
     }

@@ -6,6 +6,7 @@
 #define MLA_LIB_RUNTIME_CUDAAPI_H
 
 #include <cstddef>
+#include <cstdint>
 
 // Each function returns a CUresult.
 #define MLA_CUDA_FUNCTIONS(X)                                                                      \
@@ -36,6 +37,8 @@
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \
     void *, void **, void **)                                                                      \
   X(cuLaunchKernelEx, const ::mla::cuda::LaunchConfig *, void *, void **, void **)                 \
+  X(cuTensorMapEncodeTiled, void *, int, unsigned, void *, const uint64_t *, const uint64_t *,     \
+    const unsigned *, const unsigned *, int, int, int, int)                                        \
   X(cuStreamCreate, void **, unsigned)                                                             \
   X(cuStreamDestroy_v2, void *)                                                                    \
   X(cuStreamSynchronize, void *)                                                                   \
@@ -66,6 +69,8 @@ inline constexpr int launchProgrammaticSerialization = 6;
 inline constexpr unsigned streamNonBlocking = 1;
 inline constexpr int captureModeThreadLocal = 1;
 inline constexpr int captureModeRelaxed = 2;
+inline constexpr int tensorMapBytes = 0;
+inline constexpr int tensorMapPromote256 = 3;
 
 /// CUlaunchAttribute, for the attributes whose value is one int.
 struct LaunchAttribute {

@@ -128,10 +128,10 @@ public:
     return function;
   }
 
-  void launch(void *function, const LaunchManifest &manifest, int workgroups, void **params,
+  void launch(void *function, const LaunchManifest &manifest, Grid grid, void **params,
               void *stream) override {
     Current current(*this);
-    unsigned x = workgroups, y = manifest.rowBlocks, threads = manifest.threads;
+    unsigned x = grid.x, y = grid.y, threads = manifest.threads;
     unsigned sharedBytes = manifest.dynamicSharedBytes;
     if (!manifest.dependentLaunch)
       return CALL(cuLaunchKernel, function, x, y, 1, threads, 1, 1, sharedBytes, stream, params,
@@ -139,6 +139,21 @@ public:
     cuda::LaunchAttribute overlap{cuda::launchProgrammaticSerialization, 1, {}};
     cuda::LaunchConfig config{{x, y, 1}, {threads, 1, 1}, sharedBytes, stream, &overlap, 1};
     CALL(cuLaunchKernelEx, &config, function, params, nullptr);
+  }
+
+  void encode(EncodedMap &encoded, const TensorMap &map, void *base, int64_t pages,
+              int64_t pageStride, int64_t rowStride) override {
+    constexpr uint64_t shifts = 1 << 16;
+    Current current(*this);
+    uint64_t rows = map.boxRows, row = rowStride;
+    uint64_t sizes[] = {uint64_t(map.width), rows, shifts, uint64_t(std::max<int64_t>(pages, 1))};
+    uint64_t strides[] = {row, row, uint64_t(pageStride)};
+    unsigned box[] = {unsigned(map.boxBytes), unsigned(rows), 1, 1}, steps[] = {1, 1, 1, 1};
+    // Modes 0 to 3 swizzle rows of 16 to 128 bytes.
+    int swizzle = std::countr_zero(unsigned(map.boxBytes) / 16);
+    CALL(cuTensorMapEncodeTiled, &encoded, cuda::tensorMapBytes, std::size(sizes),
+         static_cast<char *>(base) + map.offset - rows * row, sizes, strides, box, steps,
+         /*interleave=*/0, swizzle, cuda::tensorMapPromote256, /*fill=*/0);
   }
 
   Handle createStream() override {

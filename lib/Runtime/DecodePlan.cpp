@@ -55,7 +55,7 @@ DecodePlan::DecodePlan(Context &context, const mlac_decode_desc &desc)
       grid(desc.workgroups ? desc.workgroups : launcher.fullGrid()),
       gridIsFixed(desc.workgroups || launcher.kernel().launch.workgroups) {
   const LaunchManifest &manifest = launcher.kernel().launch;
-  size_t workgroups = static_cast<size_t>(grid) * manifest.rowBlocks;
+  size_t workgroups = static_cast<size_t>(grid) * launcher.rowBlocks();
   counterBytes = workgroups * manifest.counterBytesPerWorkgroup;
   workspaceSize = workgroups * manifest.scratchBytesPerWorkgroup + counterBytes;
   zeros = context.device().allocate(placeholderBytes);
@@ -119,8 +119,10 @@ KernelArguments DecodePlan::bind(const mlac_decode_args &args) const {
   q.hasSize(2, spec.latent + spec.rotary, "the plan's latent + rotary").hasRows(vectorAlignment);
   run.q = q.data;
   run.qTokens = q.size(0);
-  run.qStride0 = q.stride(0);
-  run.qStride1 = q.stride(1);
+  run.qRotary = static_cast<char *>(q.data) + spec.latent * bytesOf(spec.inputType);
+  run.qStride0 = run.qRotaryStride0 = q.stride(0);
+  run.qStride1 = run.qRotaryStride1 = q.stride(1);
+  run.maxQueries = spec.maxQueries;
   if (isFp8(spec.inputType) || spec.staticScale)
     run.qScale = scalarOperand("q_scale", args.q_scale);
 
@@ -162,7 +164,7 @@ KernelArguments DecodePlan::bind(const mlac_decode_args &args) const {
   void *placeholder = static_cast<char *>(zeros.get()) + placeholderBytes / 2;
   if (run.kvPages == 0) {
     run.kv = placeholder;
-    run.kvPageStride = run.kvTokenStride = run.kvScaleStride = 0;
+    run.kvPageStride = run.kvTokenStride = run.kvScaleStride = run.kvScalePageStride = 0;
     if (spec.kvFormat == KvFormat::MXFP4)
       run.kvScale = placeholder;
   }

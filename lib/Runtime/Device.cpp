@@ -29,7 +29,7 @@ public:
   bool isForeign(const void *) override { return false; }
   Handle load(const Kernel &) override { return nullptr; }
   void *function(void *, const LaunchManifest &) override { return nullptr; }
-  void launch(void *, const LaunchManifest &, int, void **, void *) override { refuse(); }
+  void launch(void *, const LaunchManifest &, Grid, void **, void *) override { refuse(); }
   Handle createStream() override { return nullptr; }
   void synchronize(void *) override {}
   bool isCapturing(void *) override { return false; }

@@ -172,10 +172,10 @@ public:
     return function;
   }
 
-  void launch(void *function, const LaunchManifest &manifest, int workgroups, void **params,
+  void launch(void *function, const LaunchManifest &manifest, Grid grid, void **params,
               void *stream) override {
     Current current(*this);
-    CALL(hipModuleLaunchKernel, function, workgroups, manifest.rowBlocks, 1, manifest.threads, 1, 1,
+    CALL(hipModuleLaunchKernel, function, grid.x, grid.y, 1, manifest.threads, 1, 1,
          manifest.dynamicSharedBytes, stream, params, nullptr);
   }
 

@@ -167,6 +167,7 @@ void bindCache(const KernelSpec &spec, const mlac_tensor &tensor, const mlac_ten
              maxTokenStride - 1);
     arguments.kvScale = scales.data;
     arguments.kvScaleStride = scales.stride(0);
+    arguments.kvScalePageStride = scales.stride(0) * spec.pageSize;
   }
 }
 

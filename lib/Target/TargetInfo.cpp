@@ -2,18 +2,13 @@
 
 namespace mla {
 
-std::string MatrixInstruction::checkGroups(const MatmulShape &shape, int groups) const {
-  // Both operands lie in panels of 16-bit values, which may be half as wide along k.
-  int panel = SharedLayout::panelColumns({1, 1 << 20}, 16);
-  int rows = waves * atom.size[DimM], columns = shape.transposedB ? atom.size[DimN] : panel;
-  if (groups < 1)
-    return "it takes " + std::to_string(waves) + " waves";
-  if (shape.size[DimM] != rows || shape.shares != 1)
-    return "m must be " + std::to_string(rows) + ", with one share";
-  if (shape.size[DimK] < panel / 2)
-    return "k must be at least " + std::to_string(panel / 2);
-  if (shape.size[DimN] < groups * columns)
-    return "n must be at least " + std::to_string(groups * columns);
+std::string MatrixInstruction::checkGroup(const Tiling &tiling) const {
+  constexpr int groupBits = 2;
+  if (!isForGroups)
+    return "it is one wave's instruction";
+  const Bases &waves = tiling.wave[split];
+  if (waves.size() < groupBits || contains({waves.begin(), waves.begin() + groupBits}, 0))
+    return std::string("the waves of a warpgroup must split ") + "mn"[split];
   return "";
 }
 
@@ -24,18 +19,16 @@ const MatrixInstruction *TargetInfo::findMatrix(std::string_view instruction) co
   return nullptr;
 }
 
-const MatrixInstruction *TargetInfo::findMatrix(ElementType operands, int depth,
-                                                bool isScaled) const {
+const MatrixInstruction *TargetInfo::findMatrix(ElementType a, ElementType b, int depth) const {
   for (const MatrixInstruction &each : matrix)
-    if (each.operands == operands && each.atom.size[DimK] <= depth && each.isScaled == isScaled &&
-        each.waves == 1)
+    if (each.a == a && each.b == b && each.atom.size[DimK] <= depth && !each.isForGroups)
       return &each;
   return nullptr;
 }
 
-const MatrixInstruction *TargetInfo::findGroupMatrix(ElementType operands) const {
+const MatrixInstruction *TargetInfo::findGroupMatrix(ElementType operands, Dim split) const {
   for (const MatrixInstruction &each : matrix)
-    if (each.operands == operands && each.waves > 1)
+    if (each.a == operands && each.isForGroups && each.split == split)
       return &each;
   return nullptr;
 }

@@ -29,7 +29,7 @@ foreach(target IN LISTS targets)
   foreach(kernel IN ITEMS gemm tanh_scores)
     set(name handwritten-${kernel}-${target})
     mlac_add_kernel_test(${name} sh -c
-      "\"$0\" \"$2\" --target $3 --schedule waves=4,per_unit=1 -o $4 && \"$1\" $4"
+      "\"$0\" \"$2\" --target $3 -o $4 && \"$1\" $4"
       $<TARGET_FILE:mla-compile> $<TARGET_FILE:mlac-run-handwritten>
       ${CMAKE_CURRENT_SOURCE_DIR}/${kernel}.mlir ${target} ${name}.bundle)
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "there is no ocml.bc")

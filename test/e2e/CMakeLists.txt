@@ -1,7 +1,8 @@
 add_executable(mlac-e2e-test
   Harness.cpp SupportTable.cpp FeaturesTest.cpp OperationsTest.cpp FaultsTest.cpp
   RobustnessTest.cpp PropertyTest.cpp SchedulesTest.cpp ServerTest.cpp DriverFaultsTest.cpp
-  ShippedTest.cpp)
+  ShippedTest.cpp IsolationTest.cpp AccuracyTest.cpp)
+target_compile_definitions(mlac-e2e-test PRIVATE MLAC_SAMPLES="${PROJECT_SOURCE_DIR}/test/samples")
 target_link_libraries(mlac-e2e-test PRIVATE MLACHarness GTest::gtest)
 target_precompile_headers(mlac-e2e-test PRIVATE <gtest/gtest.h> <algorithm> <functional> <random>)
 # Their time goes to compiling and running kernels, so optimizing them would only slow the build.

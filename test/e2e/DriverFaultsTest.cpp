@@ -124,7 +124,7 @@ TEST_F(DriverFaults, ARunNeitherAllocatesNorWaits) {
   mlac::Plan planned = plan(problem.spec);
   DeviceProblem tensors(device(), problem);
   tensors.prepare(planned);
-  for (const char *call : {"hipMalloc", "hipMemcpyAsync", "hipStreamSynchronize",
+  for (const char *call : {"hipMalloc", "hipMemcpyAsync", "hipMemsetAsync", "hipStreamSynchronize",
                            "hipDeviceSynchronize", "hipModuleLoad"})
     inject(call, 1);
   EXPECT_EQ(mlac_decode(planned.get(), &tensors.args), MLAC_OK) << mlac_last_error();

@@ -104,6 +104,26 @@ TEST_F(Faults, PagesAboveOneTokenAreReadWhole) {
   expectToken(run(problem), 0, 5, 11);
 }
 
+// The last page keeps its positions, so the first of two queries misses no token before it.
+TEST_F(Faults, ANegativePageIsNoToken) {
+  covers("Negative pages");
+  for (Indexing indexing : {Indexing::PageList, Indexing::BlockTable})
+    for (auto [format, page] :
+         {std::pair(KvFormat::BF16, 1), {KvFormat::MXFP4, 16}, {nativeFp8(), 64}}) {
+      Recipe recipe = paged({9 * page}, format, page);
+      recipe.spec.indexing = indexing;
+      recipe.spec.maxQueries = 2;
+      Problem problem = uniform(recipe, [&](int64_t at) { return at / page % 4 == 0 ? 6 : 2; });
+      problem.indices[0] = problem.indices[4] = -1;
+      problem.indices[8] = INT32_MIN;
+      for (int workgroups : {1, 0}) {
+        Result result = run(problem, /*gaps=*/false, workgroups);
+        expectToken(result, 0, 2, 6 * page);
+        expectToken(result, 1, 2, 6 * page);
+      }
+    }
+}
+
 TEST_F(Faults, TheLastPageLengthIsIgnoredAtPageSizeOne) {
   Problem problem = uniform(paged({127}, KvFormat::BF16, 1), ownPosition);
   for (int last : {1, 127}) {
@@ -239,6 +259,20 @@ TEST_F(Faults, ABatchInvariantRowHasTheSameBitsInAnyBatch) {
   std::copy_n(&together.out[place * single.out.size()], single.out.size(), extracted.out.begin());
   std::copy_n(&together.lse[place * single.lse.size()], single.lse.size(), extracted.lse.begin());
   EXPECT_TRUE(extracted == single);
+}
+
+TEST_F(Faults, ABatchInvariantRowHasTheSameBitsBesideMoreQueries) {
+  Recipe recipe = paged({900, 50}, nativeFp8());
+  recipe.spec.batchInvariant = true;
+  recipe.spec.maxQueries = 4;
+  recipe.queries = {1, 4};
+  Problem many = generateProblem(recipe), one = many;
+  one.spec.maxQueries = 1;
+  one.qoIndptr = {0, 1, 2};
+  Result beside = run(many), alone = run(one);
+  int heads = recipe.spec.heads;
+  EXPECT_TRUE(std::equal(&alone.out[0], &alone.out[heads * 512 * 2], beside.out.begin()));
+  EXPECT_TRUE(std::equal(&alone.lse[0], &alone.lse[heads], beside.lse.begin()));
 }
 
 } // namespace

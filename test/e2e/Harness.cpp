@@ -77,6 +77,20 @@ Recipe paged(std::vector<int> lengths, KvFormat format, int pageSize) {
   return recipe;
 }
 
+void editRows(Problem &problem, int64_t sequence,
+              const std::function<void(std::vector<double> &)> &edit) {
+  for (int64_t slot : problem.slotsOf(sequence)) {
+    std::vector<double> values = problem.row(slot);
+    edit(values);
+    problem.setRow(slot, values);
+  }
+}
+
+void setQueries(Problem &problem, int column, double value) {
+  for (int64_t row = 0; row < problem.tokens * problem.spec.heads; ++row)
+    storeValue(problem.spec.inputType, problem.q.data(), row * problem.width() + column, value);
+}
+
 } // namespace mla::test
 
 int main(int argc, char **argv) try {

@@ -60,6 +60,12 @@ private:
 /// 16 heads and one query token, in a list of shuffled pages.
 Recipe paged(std::vector<int> lengths, KvFormat format = KvFormat::BF16, int pageSize = 16);
 
+/// Changes the values of each of a sequence's tokens, in their order.
+void editRows(Problem &problem, int64_t sequence,
+              const std::function<void(std::vector<double> &)> &edit);
+/// Sets one column of every row of Q.
+void setQueries(Problem &problem, int column, double value);
+
 /// Lengths on both sides of the edges of pages and tiles, and an empty sequence.
 inline const std::vector<int> raggedLengths{1, 17, 0, 64, 65, 391};
 

@@ -81,7 +81,8 @@ protected:
   }
 
   /// Returns the scale, after checking each value against the host's rounding by that scale.
-  static float quantize(ElementType input, std::optional<float> staticScale, int64_t count) {
+  static float quantize(ElementType input, std::optional<float> staticScale, int64_t count,
+                        double last = -6) {
     covers("Per-tensor quantization to fp8, static and dynamic");
     ElementType output = elementOf(nativeFp8());
     auto desc = mlac::make<mlac_quantize_desc>();
@@ -91,7 +92,7 @@ protected:
     mlac::Plan planned = session().api.plan(desc);
 
     Samples samples(input, count);
-    storeValue(input, samples.bytes.data(), count - 1, samples.values.back() = -6);
+    storeValue(input, samples.bytes.data(), count - 1, samples.values.back() = last);
     DeviceTensor from(device(), desc.input_dtype, {count}),
         to(device(), desc.output_dtype, {count});
     DeviceTensor scale(device(), MLAC_F32, {1});
@@ -166,6 +167,11 @@ TEST_F(Operations, DynamicQuantizationScalesByTheLargestValue) {
                     6 / fp8Maximum(elementOf(nativeFp8())));
 }
 
+TEST_F(Operations, ADynamicScaleIsNeverZero) {
+  EXPECT_EQ(quantize(ElementType::BF16, std::nullopt, 1, /*last=*/0), 1);
+  EXPECT_GT(quantize(ElementType::F32, std::nullopt, 1, /*last=*/0x1p-145), 0);
+}
+
 TEST_F(Operations, StaticQuantizationSaturates) {
   EXPECT_EQ(quantize(ElementType::F32, 0.003f, 5003), 0.003f);
 }
@@ -191,6 +197,9 @@ TEST_F(Operations, ShardsMergeIntoTheWholeDecode) {
       shard.kvIndptr[sequence + 1] = shard.indices.size();
     }
     Result part = run(shard);
+    // FlashMLA gives a row that saw nothing +inf.
+    if (rank == 1)
+      std::ranges::replace(part.lse, -INFINITY, INFINITY);
     parts.out.insert(parts.out.end(), part.out.begin(), part.out.end());
     parts.lse.insert(parts.lse.end(), part.lse.begin(), part.lse.end());
   }

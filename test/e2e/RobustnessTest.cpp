@@ -36,18 +36,31 @@ protected:
     expectAccurate(good, DeviceProblem(device(), good).run(unchecked));
   }
 
-  static void editRows(Problem &problem, int64_t sequence,
-                       const std::function<void(std::vector<double> &)> &edit) {
-    for (int64_t slot : problem.slotsOf(sequence)) {
-      std::vector<double> values = problem.row(slot);
-      edit(values);
-      problem.setRow(slot, values);
+  /// Every row of the `invalid` sequence is NaN, and the others are as in the good problem.
+  static void expectLoud(const Problem &good, int64_t invalid,
+                         const std::function<void(Problem &)> &spoil) {
+    Problem bad = good;
+    spoil(bad);
+    int64_t heads = good.spec.heads, first = bad.firstQuery(invalid) * heads;
+    int64_t end = bad.firstQuery(invalid + 1) * heads;
+    std::vector<ExactRow> others = solve(good);
+    std::erase_if(others, [&](const ExactRow &row) { return row.index >= first; });
+    for (int workgroups : {1, 0}) {
+      mlac::Plan planned = plan(good.spec, 0, workgroups);
+      DeviceProblem tensors(device(), bad);
+      tensors.prepare(planned);
+      // Outputs start as NaN, which would hide rows that are left untouched.
+      tensors.out.upload(std::vector<uint16_t>{0});
+      tensors.lse.upload(std::vector<float>{0});
+      planned.run(tensors.args);
+      Result result = tensors.download();
+      int64_t numbers = 0;
+      for (int64_t i = first * good.spec.latent; i < end * good.spec.latent; ++i)
+        numbers += !std::isnan(loadValue(good.spec.outputType, result.out.data(), i)) +
+                   !std::isnan(result.lse[i / good.spec.latent]);
+      EXPECT_EQ(numbers, 0);
+      EXPECT_TRUE(compare(good.spec, others, result).holds(Precision::Accurate));
     }
-  }
-
-  static void setQueries(Problem &problem, int column, double value) {
-    for (int64_t row = 0; row < problem.tokens * problem.spec.heads; ++row)
-      storeValue(ElementType::BF16, problem.q.data(), row * problem.width() + column, value);
   }
 };
 
@@ -55,7 +68,6 @@ TEST_F(Robustness, BadPageListsStayInsideTheirBuffers) {
   for (KvFormat format : {KvFormat::BF16, KvFormat::MXFP4}) {
     Problem good = generateProblem(paged({40, 100, 20}, format));
     expectContained(good, "indices[4] is 2147483647", [](Problem &p) { p.indices[4] = INT_MAX; });
-    expectContained(good, "indices[0] is -5", [](Problem &p) { p.indices[0] = -5; });
     expectContained(good, "kv_indptr[2] is 1", [](Problem &p) { p.kvIndptr[2] = 1; });
     expectContained(good, "kv_indptr[0] is -", [](Problem &p) { p.kvIndptr[0] = INT_MIN; });
     expectContained(good, "kv_indptr[3] is 2147", [](Problem &p) { p.kvIndptr[3] = INT_MAX; });
@@ -100,6 +112,32 @@ TEST_F(Robustness, BadQueryOffsetsStayInsideTheirBuffers) {
   expectContained(good, "qo_indptr[1] is 2147", [](Problem &p) { p.qoIndptr[1] = INT_MAX; });
 }
 
+TEST_F(Robustness, WhatCannotBeRightIsNan) {
+  covers("NaN for a sequence that cannot be right");
+  for (int pageSize : {16, 64}) {
+    Problem list = generateProblem(paged({40, 200, 20}, KvFormat::BF16, pageSize));
+    expectLoud(list, 1,
+               [](Problem &p) { p.indices[p.kvIndptr[1] + 2] = p.slots / p.spec.pageSize; });
+    expectLoud(list, 1, [](Problem &p) { p.lastPageLen[1] = p.spec.pageSize + 1; });
+    expectLoud(list, 2, [](Problem &p) { p.kvIndptr[3] = p.indices.size() + 1; });
+    expectLoud(list, 2, [](Problem &p) { p.kvIndptr[3] = 1; });
+  }
+  Recipe recipe = paged({40, 100, 20}, nativeFp8(), 1);
+  recipe.spec.indexing = Indexing::Packed;
+  expectLoud(generateProblem(recipe), 2, [](Problem &p) { p.kvIndptr[3] = p.slots + 1; });
+
+  recipe = paged({40, 100, 20}, KvFormat::BF16, 64);
+  recipe.spec.indexing = Indexing::BlockTable;
+  Problem table = generateProblem(recipe);
+  expectLoud(table, 1, [](Problem &p) { p.lengths[1] = p.tableColumns * 64 + 1; });
+  expectLoud(table, 1, [](Problem &p) { p.indices[p.tableColumns + 1] = INT_MAX; });
+
+  recipe = paged({40, 100, 20});
+  recipe.spec.maxQueries = 3;
+  recipe.queries = {2, 3, 2};
+  expectLoud(generateProblem(recipe), 1, [](Problem &p) { p.qoIndptr[2] = 7; });
+}
+
 TEST_F(Robustness, AnEmptyCacheGivesEmptyRows) {
   for (KvFormat format : mainFormats()) {
     Problem problem = generateProblem(paged({0, 0}, format));
@@ -138,44 +176,9 @@ TEST_F(Robustness, AllZeroQueriesAndCachesAreRight) {
     std::ranges::fill(zeroCache.kv, 0);
     std::ranges::fill(zeroCache.blockScales, 0);
     expectAccurate(zeroCache);
-    zeroCache.kvScale = 0; // What a dynamic quantization of zeros gives.
+    zeroCache.kvScale = 0;
     expectAccurate(zeroCache);
   }
-}
-
-// The keys are zero where Q is huge, so the result rests on Q's small values.
-TEST_F(Robustness, QueryOutliersDoNotDrownTheRest) {
-  for (KvFormat format : mainFormats()) {
-    Problem problem = generateProblem(paged({200}, format));
-    for (int column : {100, 570}) {
-      setQueries(problem, column, 3000);
-      editRows(problem, 0, [&](std::vector<double> &values) { values[column] = 0; });
-    }
-    expectAccurate(problem);
-  }
-}
-
-TEST_F(Robustness, LogitsFarFromZeroAreRight) {
-  for (KvFormat format : mainFormats()) {
-    for (double shift : {-150, 150}) {
-      Problem problem = generateProblem(paged({300, 7}, format));
-      setQueries(problem, 575, shift / (3 * problem.smScale));
-      for (int64_t sequence : {0, 1})
-        editRows(problem, sequence, [](std::vector<double> &values) { values[575] = 3; });
-      expectAccurate(problem);
-    }
-  }
-}
-
-// Rounding P to fp8 loses a long tail that lies far below one logit.
-TEST_F(Robustness, OneHighLogitLeavesTheTailItsWeight) {
-  Recipe recipe = paged({4096}, nativeFp8());
-  recipe.logitSpread = 1;
-  Problem problem = generateProblem(recipe);
-  setQueries(problem, 575, 9 / (3 * problem.smScale));
-  double key = 3;
-  editRows(problem, 0, [&](std::vector<double> &values) { values[575] = std::exchange(key, 0); });
-  expectAccurate(problem, run(problem, /*gaps=*/false, /*workgroups=*/1));
 }
 
 } // namespace

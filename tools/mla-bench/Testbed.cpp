@@ -131,7 +131,7 @@ void Testbed::timeHost(const mlac::Plan &plan, Json &record) {
   const auto &decode = static_cast<const DecodePlan &>(*plan.get());
   KernelArguments arguments = decode.bind(tensors.args);
   const Launcher::Function &function = decode.launcher.functions().front();
-  auto params = function.bind(arguments);
+  Launcher::Call bare(decode.launcher, function, arguments);
 
   auto timeRound = [&](auto &&call) {
     std::chrono::duration<double, std::micro> elapsed;
@@ -152,7 +152,7 @@ void Testbed::timeHost(const mlac::Plan &plan, Json &record) {
   for (int i = 0; i < rounds; ++i) {
     runs.push_back(timeRound([&] { plan.run(tensors.args); }));
     launches.push_back(timeRound([&] {
-      device.launch(function.handle, *function.manifest, arguments.workgroups, params.data(),
+      device.launch(function.handle, *function.manifest, bare.grid, bare.params.data(),
                     stream.get());
     }));
   }

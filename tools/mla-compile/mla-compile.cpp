@@ -208,6 +208,9 @@ void run(const Options &options) {
   for (const Kernel &kernel : kernels) {
     if (options.explain)
       (options.output == "-" ? std::cerr : std::cout) << explain(kernel);
+    if (!kernel.spec.variant.empty())
+      std::cerr << "mla-compile: this is not the plain decode; a plan asks for it as the variant "
+                << kernel.spec.variant << "\n";
     if (kernel.resources.spilledBytes > 0)
       std::cerr << "mla-compile: warning: " << kernel.resources.spilledBytes << " bytes spill in "
                 << toJson(kernel.spec) << "\n";

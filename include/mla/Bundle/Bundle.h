@@ -5,6 +5,7 @@
 #define MLA_BUNDLE_BUNDLE_H
 
 #include "mla/Bundle/Error.h"
+#include "mla/Bundle/Formats.h"
 #include "mla/Bundle/Kernel.h"
 
 #include <string_view>
@@ -56,19 +57,13 @@ Enum parseName(std::string_view name, std::string_view argument);
 std::string normalizeTarget(std::string_view target);
 inline bool isAmdTarget(std::string_view target) { return target.starts_with("gfx"); }
 
-int bytesOf(ElementType type);
+inline int bytesOf(ElementType type) { return bitsOf(type) / 8; }
 inline bool isFp8(ElementType type) {
   return type == ElementType::FP8 || type == ElementType::FP8Fnuz;
-}
-/// Whether the cache has one f32 scale for all of its values.
-inline bool hasTensorScale(KvFormat format) {
-  return format == KvFormat::FP8 || format == KvFormat::FP8Fnuz;
 }
 
 inline constexpr int mxBlock = 32;   ///< Values that share one mxfp4 scale.
 inline constexpr int fp8Block = 128; ///< Values that share one fp8_block scale.
-/// The bytes of one token in the cache, without mxfp4's separate scales.
-int rowBytes(KvFormat format, int latent, int rotary);
 
 } // namespace mla
 

@@ -12,12 +12,21 @@
 
 namespace mla {
 
-enum class ParamType : uint8_t { Pointer, I64, I32, F32 };
+enum class ParamType : uint8_t { Pointer, I64, I32, F32, TensorMap };
+
+/// Pages of rows, described to a chip's copy engine; docs/kernel-abi.md gives the encoding. The
+/// strings name other parameters, which the kernel itself need not take.
+struct TensorMap {
+  std::string pages, pageStride, rowStride;
+  int offset = 0, width = 0; ///< The bytes of each row that it covers.
+  int boxRows = 0, boxBytes = 0;
+};
 
 /// One kernel argument. Arguments are laid out in order, each at its natural alignment.
 struct KernelParam {
-  std::string name;
+  std::string name; ///< For a tensor map, that of the address that it starts from.
   ParamType type = ParamType::Pointer;
+  std::optional<TensorMap> map = {};
 };
 
 struct LaunchManifest {
@@ -25,9 +34,12 @@ struct LaunchManifest {
   std::vector<KernelParam> params;
   int threads = 0;
   int dynamicSharedBytes = 0;
-  int rowBlocks = 1;         ///< The grid's y extent.
+  /// The grid's second axis has one block for each `rows` of a run's queries × heads, which makes
+  /// at most `rowBlocks`. If `rows` is 0 it always has that many.
+  int rows = 0, rowBlocks = 1;
+  bool rowsFirst = false;    ///< That axis is x, and not y.
   int workgroupsPerUnit = 1; ///< How many workgroups the schedule means one compute unit to hold.
-  int workgroups = 0;        ///< The grid's x extent, or 0 to let the planner choose.
+  int workgroups = 0;        ///< The grid's first axis, or 0 to let the planner choose.
   int itemsPerWorkgroup = 0; ///< Other ops than decode: what one workgroup takes in one step.
   int64_t scratchBytesPerWorkgroup = 0;
   int counterBytesPerWorkgroup = 0; ///< In bundles of version 1: zeroed before each launch.
@@ -51,6 +63,8 @@ struct Kernel {
   std::string ptx;
   /// A split reduce in the same code, which follows `launch` on the same grid.
   std::optional<LaunchManifest> reduce;
+  /// Why the compiler fell back from its first choice of a schedule; bundles do not keep it.
+  std::string remark;
 };
 
 } // namespace mla

@@ -18,9 +18,10 @@ enum class KernelOp : uint8_t {
   Custom,   ///< Written by hand in the tile dialect. Only its author can launch it.
 };
 
+/// An index into the table of formats, which goes on beyond these.
 enum class KvFormat : uint8_t { BF16, F16, FP8, FP8Fnuz, MXFP4, FP8Block };
 
-enum class ElementType : uint8_t { BF16, F16, FP8, FP8Fnuz, F32 };
+enum class ElementType : uint8_t { BF16, F16, FP8, FP8Fnuz, F32, E5M2, E5M2Fnuz, FP4, E8M0 };
 
 /// How a sequence names its tokens.
 enum class Indexing : uint8_t { Packed, PageList, BlockTable, Sparse };
@@ -32,7 +33,8 @@ struct KernelSpec {
   std::string target = "gfx950";
 
   int heads = 16;
-  int maxQueries = 1; ///< The most query tokens in one sequence.
+  /// The most query tokens in one sequence. A kernel for more than one is right for any number.
+  int maxQueries = 1;
   int latent = 512;
   int rotary = 64;
   KvFormat kvFormat = KvFormat::BF16;
@@ -47,6 +49,15 @@ struct KernelSpec {
   bool batchInvariant = false;
   /// Decode: a 16-bit Q is quantized by the caller's scale. Quantize: the scale is an input.
   bool staticScale = false;
+  bool window = false;
+  bool treeMask = false;
+  bool contextParallel = false;
+  bool wideIndices = false; ///< Each array of indices may have 64-bit entries.
+  /// A sparse decode's second cache; there is none if its page size is 0.
+  KvFormat extraKvFormat = KvFormat::BF16;
+  int extraPageSize = 0;
+  /// Functions as MLIR, which change the scores and hide tokens; empty for none.
+  std::string scoreMod, maskMod;
   /// Names a kernel that was compiled from IR, and computes something other than the plain op.
   std::string variant;
 

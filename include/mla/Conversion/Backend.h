@@ -35,20 +35,55 @@ struct Copy {
   int bytes;
 };
 
-/// A group's product, as a chain of instructions along k. Offsets are in bytes, into buffers that
-/// are laid out as SharedLayout::operandPanels.
-struct GroupProduct {
-  struct Step {
-    Exprs aWords; ///< Empty if a is in shared memory.
-    int aOffset, bOffset;
-  };
-  llvm::SmallVector<Step> steps;
-  Expr a, b;
-  bool transposedB;
-  int rowBytesOfA, rowBytesOfB; ///< Of a panel.
-  int panelBytesOfB;
-  /// Whether it goes on with the sums of a product that still runs.
-  bool continues = false;
+/// An operand of a warpgroup's instruction: `words` in registers, or a matrix in shared memory.
+struct GroupOperand {
+  Exprs words;
+  Expr address; ///< From AsyncUnits::locate.
+  int offset = 0;
+  int rowBytes = 0; ///< Of a swizzled panel.
+  bool isKMajor = true;
+  /// The distances between groups of eight rows, and between panels along m or n.
+  int groupBytes = 0, panelBytes = 0;
+};
+
+/// What a chip with warpgroups, mbarriers and a copy engine has beyond a Backend.
+class AsyncUnits {
+public:
+  virtual ~AsyncUnits() = default;
+
+  /// The same i32, in a way that tells the vendor's compiler that all lanes agree on it.
+  virtual Expr sameInAllLanes(Expr word) = 0;
+  /// The thread's index, read anew: nothing that follows from it is computed before this point.
+  virtual Expr freshThreadId() = 0;
+  virtual void setRegisters(int count, bool isMore) = 0;
+  /// A barrier of so many threads. Given a condition, it tells whether that holds in any.
+  virtual Expr namedBarrier(int number, int threads, Expr condition) = 0;
+
+  virtual void initMbarrier(Expr barrier, int arrivals) = 0;
+  virtual void fenceMbarriers() = 0;
+  /// Orders the accesses of a wave's lanes, and picks one lane.
+  virtual Expr electLane() = 0;
+  /// `bytes` may be null.
+  virtual void arrive(Expr barrier, Expr bytes) = 0;
+  virtual void arriveAfterCopies(Expr barrier) = 0;
+  virtual Expr tryWait(Expr barrier, Expr parity) = 0;
+
+  /// Makes the kernel's argument `index` a tensor map.
+  virtual void takeTensorMap(mlir::LLVM::LLVMFuncOp kernel, unsigned index) = 0;
+  virtual void copyBox(Expr map, const Exprs &coordinates, Expr destination, Expr barrier) = 0;
+
+  /// The same values. None of them is computed later than this point, or used earlier.
+  virtual Exprs settle(const Exprs &values) = 0;
+  /// Takes bytes from the start of the shared memory that `checkBase` has been given.
+  virtual Expr locate(Expr offset) = 0;
+  virtual void checkBase(Expr shared) = 0;
+  virtual void fenceOperands() = 0;
+  virtual void beginProducts() = 0;
+  /// Starts c + a × b with so many sums in each lane. `c` is empty for zeros.
+  virtual Exprs multiply(ElementType type, const GroupOperand &a, const GroupOperand &b,
+                         const Exprs &c, int sums) = 0;
+  virtual void commitProducts() = 0;
+  virtual void awaitProducts(int pending) = 0;
 };
 
 class Backend {
@@ -66,13 +101,9 @@ public:
   virtual llvm::StringRef deviceScope() const = 0;
 
   virtual Expr threadId() = 0;
-  /// The same, but read anew: nothing that follows from it is computed before this point.
-  virtual Expr freshThreadId() { return threadId(); }
   virtual Expr workgroupId(int axis) = 0;
   /// The same i32, for a value that all lanes agree on.
   virtual Expr uniform(Expr word) { return word; }
-  /// Like `uniform`, where an instruction needs the vendor's compiler to know that it is.
-  virtual Expr sameInAllLanes(Expr word) { return uniform(word); }
   /// An i32 zero that seems to depend on the lane. What is read through it stays in a lane's own
   /// register, where nothing waits for it before its use.
   virtual Expr laneZero() = 0;
@@ -103,17 +134,7 @@ public:
 
   /// One instruction's sums, made fit for an instruction of another kind to add to.
   virtual Exprs handOver(const Exprs &sums) { return sums; }
-  /// Starts c + a × b. The sums may be used only after `awaitGroup`, or by a product that
-  /// continues. Only a target with such instructions has these.
-  virtual Exprs multiplyGroup(const MatrixInstruction &, const GroupProduct &, const Exprs &c) {
-    return c;
-  }
-  virtual void commitGroup() {}
-  virtual Exprs awaitGroup(const Exprs &sums) { return sums; }
-  /// Lets the matrix units see what this thread has put into shared memory, after the next barrier.
-  virtual void publishOperands() {}
 
-  virtual void prefetch(Expr /*pointer*/, int /*bytes*/) {}
   /// One word, which all lanes read from memory that the launch does not write. One that
   /// `isForLater` is only handed on, so nothing should wait for it.
   virtual Expr readConstant(Expr pointer, mlir::Type type, bool isForLater) = 0;
@@ -133,6 +154,8 @@ public:
   virtual void commit() {}
   virtual void wait(int groups, Expr filled, int copies) = 0;
   virtual Exprs readTransposed(const TransposingRead &read, Expr pointer) = 0;
+  virtual void writeTransposed(const TransposingRead &, Expr /*pointer*/, const Exprs & /*words*/) {
+  }
   /// Keeps the vendor's compiler from moving instructions across this point, and waits for shared
   /// memory if `awaitsReads`. That saves the waits and pauses of many single instructions.
   virtual void endBatch(bool /*awaitsReads*/) {}
@@ -141,14 +164,11 @@ public:
   /// Called on each plain load and store of shared memory.
   virtual void annotateShared(mlir::Operation *) {}
   virtual void barrier(bool ordersGlobal) = 0;
-  /// A barrier of that number, for so many threads. Only a target with instructions for groups has
-  /// these two.
-  virtual void meet(int /*barrier*/, int /*threads*/, bool /*waits*/) {}
-  /// Changes how many registers each lane of this group has.
-  virtual void setRegisters(int /*count*/, bool /*isMore*/) {}
   /// Follows each fence.
   virtual void completeFence() {}
   virtual void pause() = 0;
+  /// Null if the chip has none.
+  virtual AsyncUnits *asyncUnits() { return nullptr; }
 
   /// One word that holds these elements in order. Bits beyond them are undefined.
   Expr pack(llvm::ArrayRef<Element> elements, int bits);
@@ -156,20 +176,16 @@ public:
 protected:
   tile::Builder &b;
   const TargetInfo &target;
-
-  /// Creates an op of a vendor's dialect by its name. `result` may be null.
-  mlir::Operation *op(const llvm::Twine &name, mlir::Type result, llvm::ArrayRef<Expr> operands,
-                      llvm::ArrayRef<mlir::NamedAttribute> attributes = {});
-  Expr call(const llvm::Twine &name, mlir::Type result, llvm::ArrayRef<Expr> operands,
-            llvm::ArrayRef<mlir::NamedAttribute> attributes = {});
-  Expr intrinsic(llvm::StringRef name, mlir::Type result, llvm::ArrayRef<Expr> operands);
-  /// One inline instruction. Without a result, or if `isOrdered`, it is ordered with all accesses
-  /// to memory.
-  Expr assembly(const llvm::Twine &text, llvm::StringRef constraints, mlir::Type result,
-                llvm::ArrayRef<Expr> operands, bool isOrdered = false);
-  Exprs fieldsOf(Expr aggregate);
 };
 
+Expr intrinsic(tile::Builder &b, llvm::StringRef name, mlir::Type result,
+               llvm::ArrayRef<Expr> operands);
+/// One inline instruction. Without a result, or if `isOrdered`, it is ordered with all accesses to
+/// memory.
+Expr assembly(tile::Builder &b, const llvm::Twine &text, llvm::StringRef constraints,
+              mlir::Type result, llvm::ArrayRef<Expr> operands, bool isOrdered = false);
+mlir::Type structOf(int count, mlir::Type field);
+Exprs fieldsOf(Expr aggregate);
 Expr combineWith(tile::Combiner combiner, Expr left, Expr right);
 /// The same bits under another scalar or vector type.
 Expr reinterpret(Expr value, mlir::Type type);
@@ -182,9 +198,6 @@ using BackendFactory =
 /// Replaces each kernel for `vendor` by an llvm.func with one thread's code, in the llvm, arith,
 /// math and scf dialects and the vendor's own.
 mlir::LogicalResult distributeKernels(mlir::ModuleOp module, Vendor vendor, BackendFactory factory);
-
-/// On the llvm.func: the names of its arguments.
-inline constexpr llvm::StringLiteral paramsAttrName = "tile.params";
 
 } // namespace mla
 

@@ -33,6 +33,8 @@ inline int ceilDiv(int value, int divisor) { return (value + divisor - 1) / divi
 
 /// The XOR of the bases whose bit is set in `index`.
 int combine(const Bases &bases, int index);
+/// All such combinations, in the order of their indices.
+std::vector<int> spanOf(const Bases &bases);
 /// The powers of two from `first` up to, but without, `limit`.
 Bases powers(int first, int limit);
 Bases join(Bases first, const Bases &second);
@@ -49,6 +51,9 @@ struct Shape {
   bool divides(Shape other) const { return other.rows % rows == 0 && other.cols % cols == 0; }
   /// The place in `coarse` whose block of neighbours covers `offset`.
   int coarsen(int offset, Shape coarse) const;
+  /// Where `offset` lies within its aligned block of shape `block`, and back from the first block.
+  int within(int offset, Shape block) const;
+  int embed(int offset, Shape block) const;
   bool operator==(const Shape &) const = default;
 };
 
@@ -66,6 +71,8 @@ struct Layout {
   /// Deals the bases of `order` to `vector` neighbouring registers, then to lanes, to waves, and
   /// to further registers. Threads that are left over hold copies.
   static Layout deal(const Bases &order, int vector, Threads threads);
+  /// Row-major over the lanes, with the whole tile in every wave.
+  static Layout inEveryWave(Shape shape, int vector, Threads threads);
   /// Row-major, with up to 16 bytes of neighbours for each thread.
   static Layout coalesced(Shape shape, int elementBits, Threads threads);
 
@@ -78,6 +85,12 @@ struct Layout {
   Bases registersFirst(int limit) const;
   /// The layout in which each thread holds the blocks that cover its elements.
   Layout project(Shape from, Shape coarse) const;
+  /// The layout of each aligned block of shape `block`.
+  Layout restrict(Shape from, Shape block) const;
+  /// This layout of a `block`, as that of the first such block of `whole`.
+  Layout embed(Shape whole, Shape block) const;
+  /// Whether registers alone tell those blocks apart.
+  bool splitsInRegisters(Shape from, Shape block) const;
   /// Whether every thread holds the same elements under both.
   bool sameThreads(const Layout &other) const { return lane == other.lane && wave == other.wave; }
   /// Why this does not place each element of `shape` exactly once in a thread; empty if it does.

@@ -35,6 +35,9 @@ struct Fragment {
 struct MatrixAtom {
   std::array<int, 3> size;
   Fragment a, b, c;
+
+  /// The same instruction with its operands the other way round: it gives cᵀ = bᵀ × aᵀ.
+  MatrixAtom swapped() const;
 };
 
 /// c is m x (n * shares). With several shares, k is cut into that many ranges, and column
@@ -55,11 +58,8 @@ struct Tiling {
   /// The coordinate that each bit of the wave index stands for; 0 in all but at most one dimension.
   PerDim wave;
 
-  /// Every bit plays itself. The first `groupBits` of the wave index split m, and the others n,
-  /// unless each group computes the `whole` product.
-  static Tiling ofGroups(const MatrixAtom &instruction, const MatmulShape &shape, int groupBits,
-                         int waveBits, bool whole = false);
-
+  /// Lets the next bits of the wave index stand for these coordinates of `dim`.
+  void addWaves(Dim dim, const Bases &coordinates);
   /// The coordinates that tell one wave's instructions apart.
   Bases repeats(Dim dim, const MatmulShape &shape) const;
   /// Why this cannot compute `shape` with `instruction`; empty if it can.

@@ -11,6 +11,9 @@ namespace mla {
 
 struct TransposingRead;
 
+/// The span of the banks, within which a swizzle moves elements.
+inline constexpr int swizzleBytes = 128;
+
 /// A linear map from offsets in a tile to addresses, both counted in elements.
 struct SharedLayout {
   /// The offset that each bit of the address stands for, before the swizzle.
@@ -22,8 +25,9 @@ struct SharedLayout {
   /// into it meets few rows, and so computes few addresses.
   static SharedLayout panels(Shape shape, int elementBits);
   /// Panels in which the address bits from 128 bytes up swizzle a row's 16-byte vectors. Matrix
-  /// units that read shared memory expect this.
-  static SharedLayout operandPanels(Shape shape, int elementBits);
+  /// units that read shared memory expect this, and the copy engine writes it. The columns whose
+  /// bits are listed in `first` come first, in that order.
+  static SharedLayout operandPanels(Shape shape, int elementBits, const Bases &first = {});
   static int panelColumns(Shape shape, int elementBits);
   /// An order in which the reader moves vectors of up to `readerBits`, and the writer what it can.
   /// Where one of `transposing` lets both move whole vectors, it is the order for that.
@@ -37,7 +41,7 @@ struct SharedLayout {
   int offsetAt(int address) const;
 };
 
-/// A read in which each lane names a run of units, and the lanes exchange them.
+/// A read in which each lane names a run of units, and the lanes exchange them; or such a write.
 struct TransposingRead {
   std::string name;
   int unitBits = 0;
@@ -60,7 +64,7 @@ struct SharedAccess {
 
   static SharedAccess plain(const Layout &layout, const SharedLayout &shared, int elementBits);
   /// Uses one of `transposing` where that takes fewer instructions.
-  static SharedAccess read(const Layout &layout, const SharedLayout &shared, int elementBits,
+  static SharedAccess best(const Layout &layout, const SharedLayout &shared, int elementBits,
                            std::span<const TransposingRead> transposing);
 };
 

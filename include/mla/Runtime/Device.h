@@ -25,6 +25,15 @@ struct DeviceInfo {
 
 enum class Direction : uint8_t { ToDevice, ToHost, OnDevice };
 
+struct Grid {
+  unsigned x, y;
+};
+
+/// A TensorMap, as a kernel takes it.
+struct alignas(64) EncodedMap {
+  char bytes[128];
+};
+
 class Device : public std::enable_shared_from_this<Device> {
 public:
   virtual ~Device() = default;
@@ -52,8 +61,13 @@ public:
   virtual Handle load(const Kernel &kernel) = 0;
   /// One of a module's functions, which lives as long as the module.
   virtual void *function(void *module, const LaunchManifest &manifest) = 0;
-  virtual void launch(void *function, const LaunchManifest &manifest, int workgroups, void **params,
+  virtual void launch(void *function, const LaunchManifest &manifest, Grid grid, void **params,
                       void *stream) = 0;
+  /// It touches no device memory, so it works during a capture too.
+  virtual void encode(EncodedMap &, const TensorMap &, void * /*base*/, int64_t /*pages*/,
+                      int64_t /*pageStride*/, int64_t /*rowStride*/) {
+    reject(facts.target, " has no tensor maps");
+  }
 
   /// A stream that does not wait for the default one.
   virtual Handle createStream() = 0;

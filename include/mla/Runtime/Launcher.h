@@ -17,6 +17,14 @@ namespace mla {
   X(int64_t, qTokens, "q.size0")                                                                   \
   X(int64_t, qStride0, "q.stride0")                                                                \
   X(int64_t, qStride1, "q.stride1")                                                                \
+  X(void *, qRotary, "q_rotary")                                                                   \
+  X(int64_t, qRotaryStride0, "q_rotary.stride0")                                                   \
+  X(int64_t, qRotaryStride1, "q_rotary.stride1")                                                   \
+  X(float, qScaleValue, "q_scale.value")                                                           \
+  X(float, kvScaleValue, "kv.scale_value")                                                         \
+  X(float, scaleValue, "scale.value")                                                              \
+  X(int64_t, kvScalePageStride, "kv.scale_page_stride")                                            \
+  X(int64_t, maxQueries, "batch.max_queries")                                                      \
   X(void *, qScale, "q_scale")                                                                     \
   X(void *, kv, "kv")                                                                              \
   X(int64_t, kvPages, "kv.pages")                                                                  \
@@ -86,6 +94,7 @@ public:
   int fullGrid() const { return full; }
   /// The x extent for a kernel that walks `items` in steps: enough for one step, at most fullGrid.
   int gridFor(int64_t items) const;
+  int rowBlocks() const { return blocks; }
 
   /// The grid's x extent is `arguments.workgroups`.
   void launch(KernelArguments &arguments, void *stream) const;
@@ -95,9 +104,18 @@ public:
     const LaunchManifest *manifest;
     void *handle;
     std::vector<uint16_t> offsets; ///< Of each of its parameters in KernelArguments.
+    /// The same for the pages, the page stride and the row stride of each tensor map in turn.
+    std::vector<std::array<uint16_t, 3>> mapOffsets;
+  };
+  /// What the driver takes for one launch. It points into itself, and into the arguments.
+  struct Call {
+    Call(const Launcher &launcher, const Function &function, KernelArguments &arguments);
+    Call(const Call &) = delete;
 
-    /// The driver's list of parameters, which points into `arguments`.
-    std::array<void *, maxParams> bind(KernelArguments &arguments) const;
+    static constexpr size_t maxMaps = 4;
+    EncodedMap maps[maxMaps];
+    std::array<void *, maxParams> params;
+    Grid grid;
   };
   /// In the order in which they are launched.
   const std::vector<Function> &functions() const { return launches; }
@@ -106,7 +124,7 @@ private:
   std::shared_ptr<Device> gpu;
   LoadedKernel loaded;
   std::vector<Function> launches;
-  int full;
+  int blocks, full;
 };
 
 } // namespace mla

@@ -1,6 +1,6 @@
 // P times V on the matrix units. Waves split V's columns, and read them from K's own buffer.
 
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -12,17 +12,17 @@ namespace mla {
 
 namespace {
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, AccumulateOp op) {
-  // Hand-written IR may bring weights that no softmax_step has rounded.
-  Expr weights = b(op.getWeights()).to(elementOf(op.getValues()));
-  return {plan.valueProduct().multiply(weights, b(op.getValues()), b(op.getAcc()))};
+Exprs lower(tile::Builder &b, const Decode &decode, AccumulateOp op) {
+  if (elementOf(op.getWeights()) != decode.typeOf(decode.valueType) ||
+      elementOf(op.getValues()) != elementOf(op.getWeights()))
+    return {};
+  return {decode.multiply(decode.valueProduct(op.getSource()), b(op.getWeights()),
+                          b(op.getValues()), b(op.getAcc()))};
 }
 
 struct LowerAccumulate : impl::LowerAccumulateBase<LowerAccumulate> {
   void runOnOperation() override {
-    auto each = [](tile::Builder &b, const DecodePlan &plan, auto op) {
-      return lower(b, plan, op);
-    };
+    auto each = [](auto &&...arguments) { return lower(arguments...); };
     if (failed(lowerEach<AccumulateOp>(getOperation(), each)))
       signalPassFailure();
   }

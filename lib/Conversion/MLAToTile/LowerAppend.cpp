@@ -1,7 +1,7 @@
 // Writes new tokens to their slots: each part of a format in turn, with its scales.
 
 #include "mla/Bundle/Bundle.h"
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -17,95 +17,100 @@ constexpr int nanScale = 255;
 
 class Appender {
 public:
-  explicit Appender(AppendOp op)
-      : b(op), cache(op.getCache().getType()), input(op.getLatent().getType().getElementType()) {}
+  Appender(tile::Builder &b, AppendOp op)
+      : b(b), op(op), type(op.getCache().getType()), format(formatOf(type.getFormat())),
+        cache(b, op.getCache()), parts(partsOf(type)) {}
 
   void run() {
     constexpr int vector = 8;
-    tokens = std::max(threadsOf(b.kernel).count() * vector / paddedLatent(cache.getLatent()), 1);
+    tokens = std::max(b.threads().count() * vector / paddedLatent(type.getLatent()), 1);
     setLaunchValue(b.kernel, "items", tokens);
-    Expr count = b.sizeParam("latent.size0"), first = b.workgroupId(0) * tokens;
-    b.loop(first, count, b.sizeParam("workgroups") * tokens, {}, [&](Expr start, Exprs) {
+    Expr count = Params(b, op.getLatent())[Property::Size0], first = b.workgroupId(0) * tokens;
+    b.loop(first, count, workgroupCount(b) * tokens, {}, [&](Expr start, Exprs) {
       token = start + b.iota({tokens, 1});
-      slot = b.lookUp(b.pointerParam("slots"), token, b.getI32Type(), token < count);
+      slot = Params(b, op.getSlots()).indexAt({}, token, token < count, op.getWideIndices());
       isStored = (token < count) & (slot >= 0);
-      isStored = isStored & (slot / cache.getPageSize() < b.sizeParam("kv.pages"));
-      for (StringRef name : {"latent", "rotary"})
-        if (std::optional<CachePart> part = findPart(cache, name))
+      isStored = isStored & (slot / type.getPageSize() < cache[Property::Pages]);
+      for (const char *name : {"latent", "tail", "rotary"})
+        if (const CachePart *part = parts.find(name))
           append(*part);
       return Exprs{};
     });
   }
 
 private:
-  tile::Builder b;
-  CacheType cache;
-  Type input;
+  tile::Builder &b;
+  AppendOp op;
+  CacheType type;
+  const CacheFormat &format;
+  Params cache;
+  CacheParts parts;
   int tokens = 0;
   Expr token, slot, isStored;
 
   void append(const CachePart &part) {
     Shape shape{tokens, part.columns};
-    Address source{b.pointerParam(part.name),
-                   token.toI64() * b.strideParam(part.name + ".stride0"),
-                   isStored,
-                   {},
-                   part.width};
-    Expr values = b.load(source, shape, input, /*isConstant=*/true)
-                      .pin(Layout::coalesced(shape, 16, threadsOf(b.kernel)))
+    Type element = elementOf(op.getLatent());
+    bool isRotary = part.name == "rotary";
+    Params input(b, isRotary ? op.getRotary() : op.getLatent());
+    Expr base = advance(input.address(), isRotary ? 0 : part.column * bitsOf(element) / 8);
+    Address source{base, token.toI64() * input[Property::Stride0], isStored, {}, part.width};
+    Expr values = b.load(source, shape, element, /*isConstant=*/true)
+                      .pin(Layout::coalesced(shape, 16, b.threads()))
                       .toF32();
-    std::optional<CachePart> scales = findPart(cache, (part.name + "_scales").str());
-    if (scales)
-      values = scaleBlocks(values, part, *scales);
-    else if (hasTensorScale(cache.getFormat()))
-      values = values / b.lookUp(b.pointerParam("kv.scale"), b.i32(0), b.getF32Type());
-    store(part, saturate(values, part.element));
+    if (const CachePart *scales = parts.find(part.name + "_scales")) {
+      values = scaleBlocks(values, typeOf(b.getContext(), part.type), *scales);
+    } else if (format.hasTensorScale) {
+      Expr pointer = cache[Property::Scale];
+      values = values / Params::scalar(pointer, cache[Property::ScaleValue], b.i32(0));
+    }
+    store(part, saturate(values, typeOf(b.getContext(), part.type)));
   }
 
   /// Stores each block's scale, and gives the values divided by it.
-  Expr scaleBlocks(Expr values, const CachePart &part, const CachePart &scales) {
-    Shape blocks{tokens, scales.columns};
-    Type word = b.getI32Type();
+  Expr scaleBlocks(Expr values, Type element, const CachePart &scales) {
+    Type word = b.getI32Type(), scaleType = typeOf(b.getContext(), scales.type);
+    auto bitsOfF32 = [](double number) { return std::bit_cast<int>(static_cast<float>(number)); };
+    auto storeScales = [&](Expr each) { store(scales, each.broadcast({tokens, scales.columns})); };
     // Magnitudes compare as integers, with NaN above all.
-    Expr largest = (values.bitcast(word) & INT32_MAX).reduce(Combiner::Max, blocks);
-    if (scales.element.isF32()) {
-      Expr scale = largest.bitcast(b.getF32Type()) / largestOf(part.element);
-      store(scales, scale);
-      return values / select(equal(scale, 0), 1, scale);
+    Expr largest = (values.bitcast(word) & INT32_MAX)
+                       .reduce(Combiner::Max, {tokens, scales.columns / format.scaleCopies});
+    largest = max(largest, bitsOfF32(format.leastMagnitude));
+    if (scales.type != ElementType::E8M0) {
+      Expr scale = largest.bitcast(b.getF32Type()) / largestOf(element);
+      double least = scaleType.isF32()
+                         ? smallestScale
+                         : APFloat::getSmallest(cast<FloatType>(scaleType).getFloatSemantics())
+                               .convertToDouble();
+      scale = saturate(select(scale < least, least, scale), scaleType);
+      storeScales(scale);
+      return values / scale.toF32();
     }
-    // The least power of two that brings the block within 6 = 1.5 x 2^2.
-    Expr exponent = max(((largest + ((1 << (f32MantissaBits - 1)) - 1)) >> f32MantissaBits) - 2, 0);
+    // The least power of two that brings the block within the type's range.
+    int top = bitsOfF32(largestOf(element)),
+        roundUp = (1 << f32MantissaBits) - 1 - top % (1 << f32MantissaBits);
+    Expr exponent =
+        max(((largest + roundUp) >> f32MantissaBits) - ((top >> f32MantissaBits) - f32Bias), 0);
     Expr isFinite = largest < nanScale << f32MantissaBits;
-    store(scales, select(isFinite, exponent, nanScale).to(b.getI8Type()));
+    storeScales(select(isFinite, exponent, nanScale).to(b.getI8Type()));
     return values * ((2 * f32Bias - exponent) << f32MantissaBits).bitcast(b.getF32Type());
   }
 
   void store(const CachePart &part, Expr values) {
-    Expr offsets;
-    if (part.isApart) {
-      offsets = slot.toI64() * b.strideParam("kv.scale_stride");
-    } else {
-      offsets = (slot / cache.getPageSize()).toI64() * b.strideParam("kv.page_stride");
-      offsets = offsets + (slot % cache.getPageSize()).toI64() * b.strideParam("kv.token_stride");
-    }
-    b.store({advance(b.pointerParam(part.isApart ? "kv.scale" : "kv"), part.offset),
-             offsets,
-             isStored,
-             {},
-             part.width,
-             part.alignment},
-            values);
+    Expr offsets = (slot / type.getPageSize()).toI64() *
+                   cache[part.isAside ? Property::ScalePageStride : Property::PageStride];
+    offsets = offsets + (slot % type.getPageSize()).toI64() *
+                            cache[part.isAside ? Property::ScaleStride : Property::TokenStride];
+    Expr base = advance(part.isAside ? cache[Property::Scale] : cache.address(), part.offset);
+    b.store({base, offsets, isStored, {}, part.width, part.alignment}, values);
   }
 };
 
 struct LowerAppend : impl::LowerAppendBase<LowerAppend> {
   void runOnOperation() override {
-    for (AppendOp op : llvm::to_vector(getOperation().getOps<AppendOp>())) {
-      if (failed(requireTarget(getOperation())))
-        return signalPassFailure();
-      Appender(op).run();
-      op.erase();
-    }
+    auto lower = [](tile::Builder &b, AppendOp op) { return Appender(b, op).run(), Exprs{}; };
+    if (failed(lowerEach<AppendOp>(getOperation(), lower)))
+      signalPassFailure();
   }
 };
 

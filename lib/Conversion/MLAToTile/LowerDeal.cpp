@@ -1,14 +1,14 @@
-// Reads the sequences' lengths, and deals their tiles out evenly.
+// The tile scheduler (stream-K): deals the sequences' tiles out evenly.
 //
-// Every wave works out the same deal from the lengths on the device, so no launch has to plan for
-// this one, and a captured graph is right for any lengths. With N tiles and W workgroups, share w
+// Every wave works out the same ranges from the lengths on the device, so no launch has to plan for
+// this one, and a captured graph is right for any lengths. With N tiles and W workgroups, range w
 // starts at tile floor(w N / W). If N is less than W, only the first N workgroups have one.
 //
-// A kernel that overlaps its predecessor can guess the deal while it waits, from lengths that may
-// yet change. It then reads them again, and deals anew if they did.
+// Where ranges hold several sequences, each counts a few tiles more, for its Q and its result.
+// Those come before its real ones, and a range that has only those leaves the sequence to the next.
 
+#include "Sequences.h"
 #include "mla/Bundle/Bundle.h"
-#include "mla/Dialect/MLA/DecodePlan.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -20,91 +20,56 @@ namespace mla {
 
 namespace {
 
-/// With these, a chunk's tiles can be added to those before it inside an i32, whatever the lengths.
-constexpr int maxLength = maxSequenceTokens, maxTiles = (1 << 30) - 1;
+/// With this, a chunk's tiles can be added to those before it inside an i32, whatever the lengths.
+constexpr int maxTiles = (1 << 30) - 1;
 
-struct Sequence {
-  Expr length, start, firstQuery, queries;
-};
-
-/// Brings any value into 0 to `most` with one instruction. A negative one becomes `most`.
-Expr clamp(Expr value, Expr most) { return minUnsigned(value, most); }
-
-/// `index` is a scalar or a tile, and `isPresent` is null if it is always in the batch.
-Sequence describe(tile::Builder &b, const DecodePlan &plan, Expr index, Expr isPresent) {
-  Indexing indexing = plan.batch.getIndexing();
-  int pageSize = plan.cache.getPageSize(), maxQueries = plan.batch.getQueries();
-  auto read = [&](Expr array, Expr at, Expr mask = {}) {
-    return b.lookUp(array, at, b.getI32Type(), both(isPresent, mask));
-  };
-  Expr pages = b.sizeParam("kv.pages");
-
-  Sequence sequence;
-  if (indexing == Indexing::Packed || indexing == Indexing::PageList) {
-    Expr indptr = b.pointerParam("batch.kv_indptr");
-    Expr size = indexing == Indexing::Packed ? pages : b.sizeParam("batch.indices_size");
-    sequence.start = clamp(read(indptr, index), size);
-    Expr end = max(clamp(read(indptr, index + 1), size), sequence.start);
-    sequence.length = clamp(end - sequence.start, b.i32(maxLength / pageSize));
-    if (pageSize > 1) {
-      Expr last = clamp(read(b.pointerParam("batch.last_page_len"), index), b.i32(pageSize));
-      sequence.length = max((sequence.length - 1) * pageSize + last, 0);
-    }
-  } else {
-    Expr lengths = b.pointerParam("batch.lengths");
-    int perEntry = indexing == Indexing::Sparse ? 1 : pageSize;
-    Expr most = min(b.sizeParam("batch.indices_size"), maxLength / perEntry) * perEntry;
-    Expr given = tile::isPresent(lengths);
-    sequence.start = index;
-    sequence.length = select(given, clamp(max(read(lengths, index, given), 0), most), most);
-  }
-
-  Expr tokens = b.sizeParam("q.size0");
-  Expr first = index * maxQueries, count = b.i32(maxQueries);
-  if (indexing != Indexing::Sparse) {
-    Expr indptr = b.pointerParam("batch.qo_indptr"), given = tile::isPresent(indptr);
-    first = select(given, read(indptr, index, given), first);
-    count = select(given, read(indptr, index + 1, given) - first, count);
-  }
-  sequence.firstQuery = clamp(first, tokens);
-  Expr room = tokens - sequence.firstQuery;
-  sequence.queries = clamp(max(count, 0), min(room, maxQueries));
-
-  Expr firstRow = plan.rowBlocks() > 1 ? b.workgroupId(1) * plan.schedule.rows : b.i32(0);
-  // Plain comparisons keep this in a chip's scalar unit, which has no clamps of three operands.
-  Expr before = firstRow / plan.heads;
-  Expr hasWork = (count > before) & belowUnsigned(first + before, tokens) & (pages > 0);
-  sequence.length = select(hasWork, sequence.length, 0);
-  return sequence;
+Exprs lower(tile::Builder &b, const Decode &decode, QueriesOp op) {
+  Sequence sequence(decode, b(op.getIndex()));
+  return {sequence.queries.first, sequence.queries.count, sequence.queries.length,
+          sequence.invalid};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, SequenceOp op) {
-  Sequence sequence = describe(b, plan, b(op.getIndex()), {});
-  return {sequence.length, sequence.start, sequence.firstQuery, sequence.queries};
+Exprs lower(tile::Builder &b, const Decode &decode, TokensOp op) {
+  Sequence::Tokens tokens = Sequence(decode, b(op.getIndex())).tokens[op.getSource()];
+  return {tokens.start, tokens.first, tokens.limit};
 }
 
 class Dealer {
 public:
-  Dealer(tile::Builder &b, const DecodePlan &plan, DealOp op)
-      : b(b), plan(plan), op(op), chunk(plan.schedule.dealChunk), size(b.sizeParam("batch.size")) {}
+  Dealer(tile::Builder &b, const Decode &decode)
+      : b(b), decode(decode), chunk(decode.schedule.dealChunk),
+        size(Params(b, decode.problem.getBatches().front())[Property::Size]),
+        cost(select(size > workgroupCount(b) / 2, b.i32(decode.schedule.sequenceCost), 0)) {}
 
+  /// The first chunk stays in registers, since most batches have no other.
   Exprs deal() {
-    if (!plan.schedule.guessesDeal())
-      return dealFrom(sizesAt(b.i32(0)));
-    b.isEarly = true;
-    Expr guessedSizes = sizesAt(b.i32(0));
-    Exprs guess = dealFrom(guessedSizes);
-    if (plan.schedule.prefetch > 0)
-      anticipate(guess);
-    b.isEarly = false;
-    b.make<AwaitPreviousOp>();
+    Expr firstSizes = sizesAt(b.i32(0));
+    total = overChunks(firstSizes, {b.i32(0)}, [&](Expr sizes, Exprs sum) {
+      return Exprs{min(sum[0] + sizes.total(Combiner::Add), maxTiles)};
+    })[0];
+    shares = max(min(workgroupCount(b), total), 1);
+    Expr self = b.workgroupId(0), hasShare = self < min(shares, total);
+    Expr begin = startOf(self), end = startOf(self + 1), zero = b.i32(0), all = b.i32(maxTiles);
+    if (decode.spec.batchInvariant) {
+      // A sequence goes to the range that holds its first tile.
+      auto [before, last] = search(firstSizes, {begin - 1, end - 1});
+      Expr first = select(begin > 0, before.index + 1, 0);
+      return {first, select(hasShare, last.index + 1, first), zero, all, zero, zero, zero};
+    }
 
-    // The deal of a single chunk depends on nothing but its sizes.
-    Expr sizes = sizesAt(b.i32(0));
-    Expr changed = unequal(sizes, guessedSizes).to(b.getI32Type()).total(Combiner::Max);
-    return b.branch(
-        equal(changed, 0) & (size <= chunk), [&] { return guess; },
-        [&] { return dealFrom(sizes); });
+    auto [first, last] = search(firstSizes, {begin, end - 1});
+    first.start = first.start + cost, last.start = last.start + cost;
+    Expr firstIndex = min(first.index, size - 1), headOwner = ownerOf(first.start);
+    Expr hasLast = decode.schedule.sequenceCost ? end > last.start : b.constant(b.getI1Type(), 1);
+    Expr isHeadSplit = hasShare & (begin > first.start);
+    Expr isTailSplit = hasShare & hasLast & (begin <= last.start) & (end < last.end);
+    return {firstIndex,
+            select(hasShare, min(last.index, size - 1) + hasLast.to(b.getI32Type()), firstIndex),
+            max(begin - first.start, 0),
+            select(hasLast, end - last.start, all),
+            select(isHeadSplit, headOwner, self),
+            select(isHeadSplit, ownerOf(first.end - 1) - headOwner + 1, 0),
+            select(isTailSplit, ownerOf(last.end - 1) - self + 1, 0)};
   }
 
 private:
@@ -114,66 +79,19 @@ private:
   };
 
   tile::Builder &b;
-  const DecodePlan &plan;
-  DealOp op;
+  const Decode &decode;
   int chunk;
-  Expr size, total, shares;
-
-  /// The first chunk stays in registers, since most batches have no other.
-  Exprs dealFrom(Expr firstSizes) {
-    total = overChunks(firstSizes, {b.i32(0)}, [&](Expr sizes, Exprs sum) {
-      return Exprs{min(sum[0] + sizes.total(Combiner::Add), maxTiles)};
-    })[0];
-    shares = max(min(b.sizeParam("workgroups"), total), 1);
-    Expr self = b.workgroupId(0), hasShare = self < min(shares, total);
-    Expr begin = startOf(self), end = startOf(self + 1), zero = b.i32(0);
-    if (op.getWhole()) {
-      // A sequence goes to the share that holds its first tile.
-      auto [before, last] = search(firstSizes, {begin - 1, end - 1});
-      Expr first = select(begin > 0, before.index + 1, 0);
-      return {first, select(hasShare, last.index + 1, first), zero, b.i32(maxLength), zero, zero,
-              zero};
-    }
-
-    auto [first, last] = search(firstSizes, {begin, end - 1});
-    Expr firstIndex = min(first.index, size - 1), headOwner = ownerOf(first.start);
-    Expr isHeadSplit = hasShare & (begin > first.start);
-    Expr isTailSplit = hasShare & (begin <= last.start) & (end < last.end);
-    return {firstIndex,
-            select(hasShare, min(last.index, size - 1) + 1, firstIndex),
-            begin - first.start,
-            end - last.start,
-            select(isHeadSplit, headOwner, self),
-            select(isHeadSplit, ownerOf(first.end - 1) - headOwner + 1, 0),
-            select(isTailSplit, ownerOf(last.end - 1) - self + 1, 0)};
-  }
-
-  /// Asks for the start of a guessed share. Lengths may change meanwhile, so it trusts none.
-  void anticipate(const Exprs &share) {
-    Expr first = share[0], limit = share[1], begin = share[2], end = share[3];
-    b.when(belowUnsigned(first, size) & (first < limit), [&] {
-      int tokens = plan.schedule.tokens;
-      Sequence sequence = describe(b, plan, first, {});
-      Expr most = b.i32(maxLength / tokens);
-      Expr length = select(equal(first + 1, limit), min(sequence.length, clamp(end, most) * tokens),
-                           sequence.length);
-      b.make<AnticipateOp>(op.getCache(), op.getBatch(), length, sequence.start, clamp(begin, most),
-                           sequence.firstQuery, sequence.queries);
-    });
-  }
-
-  Expr tilesOf(Expr index, Expr isPresent) {
-    int tokens = plan.schedule.tokens;
-    return max((describe(b, plan, index, isPresent).length + (tokens - 1)) / tokens, 1);
-  }
+  Expr size, cost, total, shares;
 
   Expr sizesAt(Expr first) {
-    Threads threads = threadsOf(b.kernel);
-    Layout layout = Layout::deal(powers(1, chunk), std::max(chunk >> threads.laneBits, 1),
-                                 {threads.laneBits, 0});
-    layout.wave.assign(threads.waveBits, 0);
-    Expr index = (first + b.iota({1, chunk})).pin(layout);
-    return select(index < size, tilesOf(index, index < size), 0);
+    Threads threads = b.threads();
+    Expr index = first + b.iota({1, chunk});
+    index = index.pin(
+        Layout::inEveryWave(index.shape(), std::max(chunk >> threads.laneBits, 1), threads));
+    Expr tiles = b.i32(0);
+    for (Sequence::Tokens tokens : Sequence(decode, index, index < size).tokens)
+      tiles = tiles + decode.tilesOf(tokens.first, tokens.limit).second;
+    return select(index < size, max(tiles, 1) + cost, 0);
   }
 
   Exprs overChunks(Expr firstSizes, const Exprs &initial, function_ref<Exprs(Expr, Exprs)> body) {
@@ -220,16 +138,12 @@ private:
   }
 };
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, DealOp op) {
-  return Dealer(b, plan, op).deal();
-}
+Exprs lower(tile::Builder &b, const Decode &decode, DealOp) { return Dealer(b, decode).deal(); }
 
 struct LowerDeal : impl::LowerDealBase<LowerDeal> {
   void runOnOperation() override {
-    auto each = [](tile::Builder &b, const DecodePlan &plan, auto op) {
-      return lower(b, plan, op);
-    };
-    if (failed(lowerEach<DealOp, SequenceOp>(getOperation(), each)))
+    auto each = [](auto &&...arguments) { return lower(arguments...); };
+    if (failed(lowerEach<DealOp, QueriesOp, TokensOp>(getOperation(), each)))
       signalPassFailure();
   }
 };

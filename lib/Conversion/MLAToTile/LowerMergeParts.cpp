@@ -12,33 +12,34 @@ namespace mla {
 
 namespace {
 
-void lower(MergePartsOp op) {
+Exprs lower(tile::Builder &b, MergePartsOp op) {
   constexpr int partsInFlight = 4, vector = 4;
-  tile::Builder b(op);
   int heads = op.getOut().getType().getDimSize(1), latent = op.getOut().getType().getDimSize(2);
   int cols = ceilPowerOfTwo(latent);
   MergeTile tile{std::max(threadsOf(op).count() * vector / cols, 1), partsInFlight, cols};
   setLaunchValue(b.kernel, "items", tile.rows);
 
-  Expr count = b.sizeParam("parts.size0"), rowCount = b.sizeParam("parts.size1") * heads;
+  Params parts(b, op.getParts());
+  Expr count = parts[Property::Size0], rowCount = parts[Property::Size1] * heads;
   auto rowsAt = [&](Expr row) { return QueryRows{row / heads, row % heads, row < rowCount}; };
   Expr first = b.workgroupId(0) * tile.rows;
-  b.loop(first, rowCount, b.sizeParam("workgroups") * tile.rows, {}, [&](Expr firstRow, Exprs) {
+  b.loop(first, rowCount, workgroupCount(b) * tile.rows, {}, [&](Expr firstRow, Exprs) {
     auto read = [&](Expr row, Expr part, Expr isPresent) {
       QueryRows rows = rowsAt(firstRow + row);
-      auto addressIn = [&](StringRef name) {
-        Address address{b.pointerParam(name), b.i64(0)};
-        for (auto [axis, index] : llvm::enumerate(Exprs{part, rows.query, rows.head})) {
-          Expr stride = b.strideParam(name + ".stride" + Twine(axis));
-          address.offsets = address.offsets + index.toI64() * stride;
-        }
+      auto addressIn = [&](const Params &buffer) {
+        Address address{buffer.address(), b.i64(0)};
+        for (auto [stride, index] : {std::pair(Property::Stride0, part),
+                                     {Property::Stride1, rows.query},
+                                     {Property::Stride2, rows.head}})
+          address.offsets = address.offsets + index.toI64() * buffer[stride];
         address.mask = isPresent & rows.isPresent;
         return address;
       };
-      Address lseAddress = addressIn("part_lse"), values = addressIn("parts");
+      Address lseAddress = addressIn({b, op.getPartLse()}), values = addressIn(parts);
       lseAddress.alignment = 4;
       Expr lse = b.load(lseAddress, row.shape(), b.getF32Type(), /*isConstant=*/false);
-      // Some kernels leave garbage in the rows that saw nothing.
+      // Some kernels give the rows that saw nothing +inf, and some leave garbage in them.
+      lse = select(equal(lse, infinity), -infinity, lse);
       values.mask = values.mask & unequal(lse, -infinity);
       values.width = latent;
       return Exprs{lse, b.load(values, {row.shape().rows, cols},
@@ -46,19 +47,16 @@ void lower(MergePartsOp op) {
     };
     Exprs merged = mergeParts(b, tile, count, read);
     storeResult(b, merged[0], merged[1], rowsAt(firstRow + b.iota({tile.rows, 1})), b.i32(0),
-                {b.i32(0), cols, latent}, op.getOut(), /*hasSinks=*/false);
+                {b.i32(0), cols, latent}, {op.getOut(), op.getLse()});
     return Exprs{};
   });
-  op.erase();
+  return {};
 }
 
 struct LowerMergeParts : impl::LowerMergePartsBase<LowerMergeParts> {
   void runOnOperation() override {
-    for (MergePartsOp op : llvm::to_vector(getOperation().getOps<MergePartsOp>())) {
-      if (failed(requireTarget(getOperation())))
-        return signalPassFailure();
-      lower(op);
-    }
+    if (failed(lowerEach<MergePartsOp>(getOperation(), lower)))
+      signalPassFailure();
   }
 };
 

@@ -1,14 +1,10 @@
 // Finds a tile's tokens in the cache, and widens what is stored there.
 //
-// A tile that lies in one page has one address, which all lanes share. Otherwise each row looks up
-// its own page. Page numbers are clamped, so no index leads outside the cache.
+// A tile that lies in one page has one address, which all lanes share. Otherwise each row, or each
+// box of TMA, looks up its own page. A token whose index lies outside the cache is not read.
 
-#include "mla/Bundle/Bundle.h"
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
-#include "llvm/Support/SaveAndRestore.h"
-
-#include <numeric>
 
 using namespace mlir;
 using namespace mla::tile;
@@ -19,120 +15,156 @@ namespace mla {
 
 namespace {
 
-/// Where a tile's tokens are: scalars if they follow each other from there on, else columns.
+/// Where every `step`th token of a tile is. `page` and `token` are scalars if the tokens follow
+/// each other from there on, and else columns.
 struct Place {
-  Expr page, token, mask;
+  Expr page, token;
+  Expr isCached; ///< Null if they always are.
+  Expr isWanted; ///< Whether the step reaches the first token that a mask leaves; null if all do.
+  Expr row;      ///< Within the tile.
+  Expr rows;     ///< How many of the tile's lie within the sequence.
+  Params cache;
+
+  template <typename Op>
+  Place(tile::Builder &b, const Decode &decode, Op op, int step = 1)
+      : cache(b, decode.problem.getCaches()[op.getSource()]) {
+    Indexing indexing = decode.spec.indexing;
+    int tokens = decode.schedule.tokens, pageSize = decode.sources[op.getSource()].pageSize;
+    Expr start = b(op.getStart()), tile = b(op.getTile()), first = tile * tokens;
+    row = b.iota({tokens / step, 1}) * step;
+    rows = b(op.getLimit()) - first;
+    if (indexing == Indexing::Packed) {
+      page = start + first, token = b.i32(0);
+      return;
+    }
+
+    Params batch(b, decode.problem.getBatches()[op.getSource()]);
+    Expr pages = cache[Property::Pages];
+    auto lookUp = [&](Expr entry, Expr mask) {
+      Expr bytes =
+          indexing == Indexing::PageList ? Expr() : start.toI64() * batch[Property::IndicesStride];
+      return batch.indexAt(Property::Indices, entry, mask, decode.spec.wideIndices, bytes);
+    };
+    if (indexing == Indexing::Sparse) {
+      Expr slot = lookUp(first + row, row < rows);
+      page = slot / pageSize, token = slot % pageSize,
+      isCached = belowUnsigned(slot, pages * pageSize);
+      return;
+    }
+    Expr entry;
+    if (pageSize % tokens == 0) {
+      entry = tile / (pageSize / tokens), token = tile % (pageSize / tokens) * tokens;
+    } else {
+      Expr position = tokens % pageSize == 0 ? row : first + row;
+      entry = position / pageSize, token = position % pageSize;
+      entry = tokens % pageSize == 0 ? tile * (tokens / pageSize) + entry : entry;
+      // Engines free the pages that a window has left.
+      if (decode.spec.window)
+        isWanted = row + step > b(op.getFirst()) - first;
+    }
+    // Rows past the length are not copied, so any entry will do for them.
+    entry = indexing == Indexing::PageList ? entry + start : entry;
+    page = lookUp(minUnsigned(entry, max(batch[Property::IndicesSize], 1) - 1), {});
+    isCached = belowUnsigned(page, pages);
+  }
+
+  /// Whether each row is of the sequence, and yet lies outside the cache.
+  Expr isHole() const { return both(negate(isCached) & (row < rows), isWanted); }
 };
 
-/// The first of this sequence's indices.
-Expr indicesOf(tile::Builder &b, const DecodePlan &plan, Expr start) {
-  Expr indices = b.pointerParam("batch.indices");
-  start = start.toI64();
-  if (plan.batch.getIndexing() == Indexing::PageList)
-    return advance(indices, start * 4);
-  return advance(indices, start * b.strideParam("batch.indices_stride"));
-}
+struct Rows {
+  Expr base, pageStride, tokenStride;
 
-/// The tokens from the start of a tile on, of the sequence whose indices begin at `start`.
-struct Run {
-  Expr start, tile, length;
-  int count, step = 1; ///< Every `step`th token is located, `count` in all.
-
-  Expr rows() const { return start.builder().iota({count, 1}) * step; }
+  Rows(const Params &cache, bool isAside)
+      : base(isAside ? cache[Property::Scale] : cache.address()),
+        pageStride(cache[isAside ? Property::ScalePageStride : Property::PageStride]),
+        tokenStride(cache[isAside ? Property::ScaleStride : Property::TokenStride]) {}
 };
 
-Place locate(tile::Builder &b, const DecodePlan &plan, const Run &run) {
-  int tokens = plan.schedule.tokens, pageSize = plan.cache.getPageSize();
-  Expr first = run.tile * tokens;
-  if (plan.batch.getIndexing() == Indexing::Packed)
-    return {run.start + first, b.i32(0), {}};
-
-  Expr indices = indicesOf(b, plan, run.start), pages = b.sizeParam("kv.pages");
-  Expr row = run.rows();
-  if (plan.batch.getIndexing() == Indexing::Sparse) {
-    Expr slot = b.lookUp(indices, first + row, b.getI32Type(), row < run.length - first);
-    return {slot / pageSize, slot % pageSize, (slot >= 0) & (slot / pageSize < pages)};
-  }
-  Expr entry, token;
-  if (pageSize % tokens == 0 && run.count * run.step <= tokens) {
-    entry = run.tile / (pageSize / tokens);
-    token = run.tile % (pageSize / tokens) * tokens;
-  } else if (tokens % pageSize == 0) {
-    entry = run.tile * (tokens / pageSize) + row / pageSize, token = row % pageSize;
-  } else {
-    entry = (first + row) / pageSize, token = (first + row) % pageSize;
-  }
-  // Rows past the length are not copied, so any entry will do for them.
-  if (plan.batch.getIndexing() == Indexing::PageList)
-    indices = b.pointerParam("batch.indices"), entry = entry + run.start;
-  entry = minUnsigned(entry, max(b.sizeParam("batch.indices_size"), 1) - 1);
-  return {minUnsigned(b.lookUp(indices, entry, b.getI32Type()), pages - 1), token, {}};
-}
-
-Address addressOf(tile::Builder &b, const DecodePlan &plan, const Run &run, const CachePart &part) {
-  Place place = locate(b, plan, run);
-  Expr base = b.pointerParam(part.isApart ? "kv.scale" : "kv");
-  Expr tokenStride = b.strideParam(part.isApart ? "kv.scale_stride" : "kv.token_stride");
-  Expr pageStride =
-      part.isApart ? tokenStride * plan.cache.getPageSize() : b.strideParam("kv.page_stride");
-  Expr narrowStride = tokenStride.to(b.getI32Type());
-  Expr offset = place.page.toI64() * pageStride;
-  if (plan.cache.getPageSize() > 1)
+Operation *fetchRows(tile::Builder &b, const Decode &decode, LoadPageOp op, const CachePart &part) {
+  Place place(b, decode, op);
+  Rows stored(place.cache, part.isAside);
+  Expr narrowStride = stored.tokenStride.to(b.getI32Type());
+  Expr offset = place.page.toI64() * stored.pageStride;
+  if (decode.sources[op.getSource()].pageSize > 1)
     offset = offset + (place.token * narrowStride).toI64();
 
-  Expr rows = run.length - run.tile * plan.schedule.tokens;
-  Address address{advance(base, part.offset), offset, place.mask, rows, part.width, part.alignment};
+  // Scales may be read up to their alignment only because a tail replaces what the rest would
+  // scale.
+  int width = llvm::alignTo(part.width, part.alignment * 8 / bitsOf(part.type));
+  Address address{advance(stored.base, part.offset),
+                  offset,
+                  both(place.isCached, place.isWanted),
+                  place.rows,
+                  width,
+                  part.alignment};
   if (!isTile(offset.getType())) {
-    address.base = advance(base, offset);
-    address.offsets = run.rows() * narrowStride + part.offset;
+    if (Expr isCached = std::exchange(address.mask, {}))
+      address.rows = select(isCached, place.rows, 0);
+    address.base = advance(stored.base, offset);
+    address.offsets = place.row * narrowStride + part.offset;
   }
-  return address;
+  FetchOp fetch = b.fetch(address, shapeOf(op), elementOf(op));
+  fetch.setStaged(decode.schedule.stages > 0);
+  return fetch;
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, AnticipateOp op) {
-  constexpr int granule = 16, neighbours = 16;
-  int latent = plan.cache.getLatent(), rotary = plan.cache.getRotary();
-  auto ask = [&](Expr base, Expr offsets, Expr mask, int bytes) {
-    b.make<PrefetchOp>(base, offsets, mask, bytes / granule * granule);
-  };
-  llvm::SaveAndRestore early(b.isEarly, true);
-  if (CachePart part = partsOf(plan.cache).front(); part.alignment == granule) {
-    // Neighbours in a page are asked for together. If they lie apart, that only misses some.
-    Indexing indexing = plan.batch.getIndexing();
-    int step =
-        indexing == Indexing::Sparse
-            ? 1
-            : std::gcd(neighbours, indexing == Indexing::Packed ? 0 : plan.cache.getPageSize());
-    Run run{b(op.getStart()), b(op.getTile()), b(op.getLength()),
-            ceilPowerOfTwo(ceilDiv(plan.schedule.prefetch, step)), step};
-    Address address = addressOf(b, plan, run, part);
-    Expr isWanted = run.rows() + step <= min(address.rows, plan.schedule.prefetch);
-    ask(address.base, address.offsets, both(isWanted, address.mask),
-        step * rowBytes(plan.cache.getFormat(), latent, rotary));
-  }
-  QueryRows rows = plan.rowsOf(b.iota({plan.schedule.rows, 1}), b(op.getQueries()));
-  ask(b.pointerParam("q"), rows.offsets("q", b(op.getFirstQuery())), rows.isPresent,
-      (latent + rotary) * bytesOf(plan.queryType));
-  return {};
+Operation *fetchBoxes(tile::Builder &b, const Decode &decode, LoadPageOp op, const CachePart &part,
+                      int boxRows) {
+  Place place(b, decode, op, boxRows);
+  Rows stored(place.cache, part.isAside);
+  Value map = b.make<TensorMapOp>(
+      stored.base, place.cache[Property::Pages], stored.pageStride, stored.tokenStride, part.offset,
+      llvm::alignTo(part.width * bitsOf(part.type) / 8, vectorBytes), boxRows);
+  Expr rows = place.rows - place.row;
+  return b.make<TmaFetchOp>(SharedType::get(op.getType()), map, place.page.broadcast(rows.shape()),
+                            place.token.broadcast(rows.shape()),
+                            place.isWanted ? select(place.isWanted, rows, 0) : rows, RoleAttr(),
+                            IntegerAttr());
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, LoadPageOp op) {
-  int tokens = plan.schedule.tokens;
-  Run run{b(op.getStart()), b(op.getTile()), b(op.getLength()), tokens};
-  if (std::optional<CachePart> part = findPart(plan.cache, op.getPart()))
-    return {b.fetch(addressOf(b, plan, run, *part), {tokens, part->columns}, part->element,
-                    plan.schedule.stages > 0)};
-
-  Expr first = run.tile * tokens;
-  Address slots{advance(indicesOf(b, plan, run.start), first.toI64() * 4),
-                b.iota({tokens, 1}) * 4,
-                {},
-                run.length - first};
-  slots.alignment = 4;
-  return {b.fetch(slots, {tokens, 1}, b.getI32Type(), plan.schedule.stages > 0)};
+Exprs lower(tile::Builder &b, const Decode &decode, LoadPageOp op) {
+  const KvSource &source = decode.sources[op.getSource()];
+  const CachePart &part = *source.parts.find(op.getPart());
+  if (shapeOf(op).rows != decode.schedule.tokens)
+    return {};
+  int boxRows = decode.boxRows(source, part), slots = decode.schedule.rotarySlots;
+  Operation *fetch =
+      boxRows ? fetchBoxes(b, decode, op, part, boxRows) : fetchRows(b, decode, op, part);
+  if (RoleAttr role = decode.producerRole())
+    fetch->setAttr("role", role);
+  if (slots > 0 && op.getPart().starts_with("rotary"))
+    fetch->setAttr("slots", b.getI32IntegerAttr(slots));
+  return {b.value<LocalLoadOp>(op.getType(), fetch->getResult(0), decode.schedule.batchReads)};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &, DequantizeOp op) {
+Exprs lower(tile::Builder &b, const Decode &decode, HasHolesOp op) {
+  Place place(b, decode, op);
+  if (!place.isCached)
+    return {b.constant(b.getI1Type(), 0)};
+  Expr isHole = negate(place.isCached);
+  // Every wave looks at all tokens, so that they agree.
+  b.role = decode.scoreRole();
+  if (isTile(isHole.getType()))
+    isHole = b.anyAbove(
+        place.isHole().toF32().pin(Layout::inEveryWave(isHole.shape(), 1, b.threads())), 0);
+  return {decode.target->queuesLoads ? b.value<LookaheadOp>(b.getI1Type(), isHole) : isHole};
+}
+
+Exprs lower(tile::Builder &b, const Decode &decode, MaskHolesOp op) {
+  Place place(b, decode, op);
+  if (!place.isCached)
+    return {b(op.getScores())};
+  int tokens = decode.schedule.tokens;
+  auto byToken = [&](Expr each) { return each.broadcast({tokens, 1}).reshape({1, tokens}); };
+  Expr instead = b.f32(-infinity);
+  if (decode.spec.indexing != Indexing::Sparse)
+    instead = select(place.page < 0, instead, std::numeric_limits<double>::quiet_NaN());
+  Expr isHole = byToken(place.isHole());
+  return {select(isHole, byToken(instead), b(op.getScores()))};
+}
+
+Exprs lower(tile::Builder &b, DequantizeOp op) {
   Expr source = b(op.getSource());
   Type element = elementOf(op.getType());
   if (!op.getScales())
@@ -141,25 +173,26 @@ Exprs lower(tile::Builder &b, const DecodePlan &, DequantizeOp op) {
   if (isa<Float8E8M0FNUType>(elementOf(scales)))
     return {b.value<arith::ScalingExtFOp>(op.getType(), source, scales.broadcast(source.shape()),
                                           arith::FastMathFlagsAttr())};
-  return {(source.toF32() * scales.toF32()).to(element)};
+  Expr wide = source.toF32();
+  return {(wide * scales.toF32()).to(element)};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &, ScaleOp op) {
+Exprs lower(tile::Builder &b, ScaleOp op) {
   auto cache = dyn_cast<CacheType>(op.getSource().getType());
   if (cache && !hasTensorScale(cache.getFormat()))
     return {b.f32(1)};
+  Params params(b, op.getSource());
+  Expr pointer = cache ? params[Property::Scale] : params.address();
+  Expr value = params[cache ? Property::ScaleValue : Property::Number];
   // As a tile, it is read as early as the others are.
-  Expr scale = b.lookUp(b.pointerParam(cache ? "kv.scale" : "q_scale"), b.i32(0).broadcast({1, 1}),
-                        b.getF32Type());
-  return {scale.total(Combiner::Max)};
+  return {Params::scalar(pointer, value, b.i32(0).broadcast({1, 1})).total(Combiner::Max)};
 }
 
 struct LowerPages : impl::LowerPagesBase<LowerPages> {
   void runOnOperation() override {
-    auto each = [](tile::Builder &b, const DecodePlan &plan, auto op) {
-      return lower(b, plan, op);
-    };
-    if (failed(lowerEach<LoadPageOp, AnticipateOp, DequantizeOp, ScaleOp>(getOperation(), each)))
+    auto each = [](auto &&...arguments) { return lower(arguments...); };
+    if (failed(lowerEach<LoadPageOp, HasHolesOp, MaskHolesOp, DequantizeOp, ScaleOp>(getOperation(),
+                                                                                     each)))
       signalPassFailure();
   }
 };

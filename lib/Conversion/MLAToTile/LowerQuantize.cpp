@@ -2,7 +2,7 @@
 // work, in one that gives each a few rows. Each row has a scale of its own, so no other workgroup
 // and no earlier launch is involved.
 
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -14,36 +14,40 @@ namespace mla {
 
 namespace {
 
-/// Gives each element to one thread, and each row to neighbouring lanes.
+/// Gives each element to one thread, and each row to neighbouring lanes that read whole lines.
 Layout dealRows(Shape shape, int bits, Threads threads) {
-  int lanes = std::clamp(threads.count() / shape.rows, 1, shape.cols);
+  constexpr int fewestLanes = 8;
+  int lanes = std::min(std::max(threads.count() / shape.rows, fewestLanes), shape.cols);
   int vector = std::min(vectorBits / bits, shape.cols / lanes);
   Bases order = join(powers(1, vector * lanes), powers(shape.cols, shape.size()));
   return Layout::deal(join(order, powers(vector * lanes, shape.cols)), vector, threads);
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, LoadQueryOp op) {
-  Type element = plan.typeOf(plan.queryType);
-  std::optional<CachePart> part = findPart(plan.cache, op.getRotary() ? "rotary" : "latent");
+Exprs lower(tile::Builder &b, const Decode &decode, LoadQueryOp op) {
+  Type element = decode.typeOf(decode.spec.inputType);
+  const CachePart *part = decode.sources.front().part(op.getRotary());
   if (!part)
     return {};
-  int rowCount = plan.schedule.rows;
-  QueryRows rows = plan.rowsOf(b.iota({rowCount, 1}), b(op.getQueries()));
-  int start = op.getRotary() ? plan.cache.getLatent() * bitsOf(element) / 8 : 0;
-  Address address{advance(b.pointerParam("q"), start), rows.offsets("q", b(op.getFirstQuery())),
+  Shape shape{decode.schedule.rows, part->columns};
+  QueryRows rows = decode.rowsOf(b.iota({shape.rows, 1}), b(op.getQueries()));
+  bool isApart = op.getRotary() && decode.problem.getQRotary();
+  Value q = isApart ? decode.problem.getQRotary() : decode.problem.getQ();
+  int start = op.getRotary() && !isApart ? decode.spec.latent * bitsOf(element) / 8 : 0;
+  Address address{advance(Params(b, q).address(), start), rows.offsets(q, b(op.getFirstQuery())),
                   rows.isPresent};
-  address.width = part->width;
-  Shape shape{rowCount, part->columns};
+  address.width = op.getRotary() ? decode.spec.rotary : decode.spec.latent;
+  b.role = decode.scoreRole();
   return {b.load(address, shape, element, /*isConstant=*/true)
-              .pin(plan.schedule.sharesQuery() ? dealRows(shape, bitsOf(element), threadsOf(op))
-                                               : plan.scoreProduct(op.getRotary()).layouts()[0])};
+              .pin(decode.schedule.shareQuery
+                       ? dealRows(shape, bitsOf(element), b.threads())
+                       : decode.scoreProduct(0, op.getRotary()).layouts()[0])};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, RowScaleOp op) {
+Exprs lower(tile::Builder &b, const Decode &decode, RowScaleOp op) {
   // One column for each wave that has a share of the row, so that they meet only once.
   Shape column = shapeOf(op.getType()), shares = column;
-  if (!plan.schedule.sharesQuery())
-    shares.cols = plan.schedule.channelWaves;
+  if (!decode.schedule.shareQuery)
+    shares.cols = decode.schedule.channelWaves;
   Expr largest;
   for (Value part : op.getParts()) {
     Expr each = abs(b(part).toF32()).reduce(Combiner::Max, shares);
@@ -55,7 +59,7 @@ Exprs lower(tile::Builder &b, const DecodePlan &plan, RowScaleOp op) {
   return {(exponent << f32MantissaBits).bitcast(b.getF32Type())};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &, QuantizeOp op) {
+Exprs lower(tile::Builder &b, QuantizeOp op) {
   Expr rest = b(op.getSource()).toF32();
   if (op.getScale() && op.getSaturating()) {
     rest = rest * (1 / b(op.getScale()));
@@ -66,7 +70,7 @@ Exprs lower(tile::Builder &b, const DecodePlan &, QuantizeOp op) {
   Exprs terms;
   for (Value term : op.getTerms()) {
     if (!terms.empty())
-      rest = (rest - terms.back().toF32()) * std::ldexp(1.0, op.getGain());
+      rest = rest - terms.back().toF32();
     terms.push_back(op.getSaturating() ? saturate(rest, elementOf(term))
                                        : rest.to(elementOf(term)));
   }
@@ -75,9 +79,7 @@ Exprs lower(tile::Builder &b, const DecodePlan &, QuantizeOp op) {
 
 struct LowerQuantize : impl::LowerQuantizeBase<LowerQuantize> {
   void runOnOperation() override {
-    auto each = [](tile::Builder &b, const DecodePlan &plan, auto op) {
-      return lower(b, plan, op);
-    };
+    auto each = [](auto &&...arguments) { return lower(arguments...); };
     if (failed(lowerEach<LoadQueryOp, RowScaleOp, QuantizeOp>(getOperation(), each)))
       signalPassFailure();
   }

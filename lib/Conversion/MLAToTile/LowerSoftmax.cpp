@@ -3,8 +3,11 @@
 // The running maximum is only a reference: any value does, if the weights stay in range. So it is
 // set a little below the true maximum, which uses the top of the weights' range, and moves only
 // when a score would leave that range. Most tiles then need no rescaling and no maximum of a row.
+//
+// If the softmax has a role of its own, that hands over the weights, with a factor for the
+// accumulator.
 
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -21,38 +24,40 @@ struct Range {
   double start, limit;
 };
 
-Range rangeOf(ElementType weights) {
-  if (weights == ElementType::F16)
-    return {8, 15};
-  if (weights == ElementType::BF16)
-    return {0, 8};
-  return {6, weights == ElementType::FP8 ? 8.5 : 7.5};
+Range rangeOf(const Decode &decode) {
+  // Values that were widened with a small factor need large weights.
+  double start = -decode.valueExponent * 2. / 3;
+  if (decode.valueType == ElementType::BF16)
+    return {start, start + 16};
+  if (decode.valueType == ElementType::F16)
+    return {13, 15.5};
+  return {6, decode.valueType == ElementType::FP8 ? 8.5 : 7.5};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, MaskOp op) {
-  int tokens = plan.schedule.tokens;
-  bool isCausal = plan.batch.getQueries() > 1 && !op.getBidirectional();
-  Expr scores = b(op.getScores()), queries = b(op.getQueries());
-  Expr seenByAll = b(op.getLength()) - b(op.getTile()) * tokens;
-  if (isCausal)
-    seenByAll = seenByAll - (queries - 1);
-  if (op.getSlots()) {
-    Expr slot = b(op.getSlots()).reshape({1, tokens});
-    Expr isCached = (slot >= 0) & (slot / plan.cache.getPageSize() < b.sizeParam("kv.pages"));
-    scores = select(isCached, scores, -infinity);
+Exprs lower(tile::Builder &b, const Decode &decode, MaskOp op) {
+  int tokens = decode.schedule.tokens;
+  Queries queries{b(op.getFirstQuery()), b(op.getQueries()), b(op.getLength())};
+  Expr scores = b(op.getScores()), first = b(op.getTile()) * tokens, end = b(op.getLimit()),
+       startsEarly;
+  for (MaskInterface mask : decode.masks()) {
+    Span span = mask.seenByAll(queries);
+    if (span.begin)
+      startsEarly = either(startsEarly, first < decode.tokensBefore(span.begin));
+    if (span.end)
+      end = min(end, decode.tokensBefore(span.end));
   }
-  auto mask = [&] {
-    Expr seen = seenByAll;
-    if (isCausal)
-      seen = seen + plan.rowsOf(b.iota({plan.schedule.rows, 1}), queries).query;
-    return Exprs{select(b.iota({1, tokens}) < seen, scores, -infinity)};
+  auto hide = [&] {
+    Expr isSeen = b.iota({1, tokens}) < b(op.getLimit()) - first;
+    for (MaskInterface mask : decode.masks())
+      isSeen = isSeen & mask.sees(queries, decode.scoreIndex(queries, b(op.getTile())));
+    return Exprs{select(isSeen, scores, -infinity)};
   };
-  return b.branch(seenByAll < tokens, mask, [&] { return Exprs{scores}; });
+  return b.branch(either(startsEarly, end - first < tokens), hide, [&] { return Exprs{scores}; });
 }
 
 /// Each wave's own answer, as a tile of 0 or 1 with one element for each wave.
 Expr votesOf(Expr answer) {
-  Threads threads = threadsOf(answer.builder().kernel);
+  Threads threads = answer.builder().threads();
   int waves = 1 << threads.waveBits;
   return answer.toF32()
       .broadcast({1, waves})
@@ -62,65 +67,89 @@ Expr votesOf(Expr answer) {
 /// Every wave reads the votes into its lanes.
 Expr anyOf(Expr votes) {
   tile::Builder &b = votes.builder();
-  Threads threads = threadsOf(b.kernel);
-  Layout layout = Layout::deal(powers(1, votes.shape().cols), 1, threads);
-  return b.value<AnyAboveOp>(b.getI1Type(), votes.pin(layout), b.filled({1, 1}, 0));
+  return b.anyAbove(votes.pin(Layout::deal(powers(1, votes.shape().cols), 1, b.threads())), 0);
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &plan, SoftmaxStepOp op) {
-  Range range = rangeOf(plan.arithmetic.values);
-  Expr scores = b(op.getScores());
-  Exprs state{b(op.getMax()), b(op.getSum()), b(op.getAcc())};
+Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
+  const Schedule &schedule = decode.schedule;
+  Range range = rangeOf(decode);
+  Layout layout = decode.softmaxLayout();
+  Shape column{schedule.rows, 1};
+  if (shapeOf(op.getScores()) != decode.scoreShape() || shapeOf(op.getSum()) != decode.sumShape())
+    return {};
+  b.role = decode.scoreRole();
+  auto inThread = [&](Expr tile, Combiner combiner) {
+    return tile.reorder(layout.registersFirst(schedule.tokens)).reduce(combiner, decode.sumShape());
+  };
+
+  // A role without the accumulator has a column of ones in its place, and makes the factor of that.
+  Expr scores = b(op.getScores()), largest = inThread(scores, Combiner::Max);
+  Exprs state{b(op.getMax()), b(op.getSum()), b.role ? b.filled(column, 1) : b(op.getAcc())};
+  bool splitsRows = rankOf(layout.project(scores.shape(), column).wave) < rankOf(layout.wave);
   auto rescale = [&] {
-    Expr largest = scores.reduce(Combiner::Max, state[0].shape());
-    Expr reference = max(state[0], largest - range.start), factor = exp2(state[0] - reference);
-    return Exprs{reference, state[1] * factor, state[2] * factor};
+    Expr top = largest.reduce(Combiner::Max, column), lower = top - range.start;
+    // Among huge scores, that difference may round far down.
+    Expr reference =
+        max(state[0], range.start ? select(top - lower > range.start + 1, top, lower) : top);
+    Expr factor = exp2(state[0] - reference), sum = state[1] * factor;
+    if (b.role && splitsRows)
+      factor = factor.pin(Layout::deal(powers(1, schedule.rows), 1, b.threads()));
+    return Exprs{reference, sum, b.role ? factor : state[2] * factor};
   };
   auto weigh = [&](const Exprs &from) {
     Expr weights = exp2(scores - from[0]);
     Expr rounded = weights.to(elementOf(op.getWeights()));
     // Ties and NaN would take most of the instructions. A NaN still reaches the result by the sum.
     if (auto narrowing = rounded.getDefiningOp<arith::TruncFOp>();
-        narrowing && elementOf(rounded).isBF16() && !plan.target->roundsToBf16) {
+        narrowing && elementOf(rounded).isBF16() && !decode.target->roundsToBf16) {
       narrowing.setRoundingmode(arith::RoundingMode::to_nearest_away);
       narrowing.setFastmath(arith::FastMathFlags::nnan);
     }
-    // A group's operands leave shared memory no room for a buffer in each branch.
-    if (!plan.schedule.groupProducts)
-      rounded = rounded.pin(plan.valueProduct().layouts()[0]);
-    return Exprs{rounded, from[0], from[1], from[2], weights};
+    if (!schedule.groupProducts)
+      rounded = rounded.pin(decode.valueProduct().layouts()[0]);
+    return Exprs{rounded, from[0], from[1] + inThread(weights, Combiner::Add), from[2]};
   };
-  auto addUp = [&](Exprs next) {
-    Expr weights = next.pop_back_val();
-    if (plan.schedule.hasLead())
-      weights = weights.reorder(plan.softmaxLayout().registersFirst(plan.schedule.tokens));
-    next[2] = next[2] + weights.reduce(Combiner::Add, next[2].shape());
-    return next;
-  };
-  Expr outgrown =
-      b.value<AnyAboveOp>(b.getI1Type(), scores - state[0], b.filled({1, 1}, range.limit));
-  if (!plan.schedule.splitSoftmax)
-    return addUp(weigh(b.branch(outgrown, rescale, [&] { return state; })));
 
-  // Waves that split a row must agree on its reference. They expect it to hold, and pass their
-  // votes along with their weights, under one barrier. If it did not hold, they start again.
-  Expr votes = votesOf(outgrown);
-  Exprs expected = weigh(state);
-  return addUp(b.branch(anyOf(votes), [&] { return weigh(rescale()); }, [&] { return expected; }));
+  // Waves that split a row must agree on its reference.
+  Expr outgrown = b.anyAbove(largest - state[0], range.limit);
+  if (schedule.splitSoftmax) {
+    // They expect it to hold, and pass their votes along with their weights, under one barrier. If
+    // it did not hold, they start again.
+    Expr votes = votesOf(outgrown);
+    Exprs expected = weigh(state);
+    return b.branch(anyOf(votes), [&] { return weigh(rescale()); }, [&] { return expected; });
+  }
+  if (splitsRows)
+    outgrown = b(b.inRole(b.make<VoteOp>(b.getI1Type(), outgrown)));
+  Exprs next = weigh(b.branch(outgrown, rescale, [&] { return state; }));
+  if (!b.role)
+    return next;
+
+  SmallVector<Value> buffers =
+      handOff(b.role, {next[0], next[3]}, schedule.weightSlots, schedule.lateCommit);
+  Expr factor = b.localLoad(buffers[1]), acc = b(op.getAcc());
+  // Most factors are 1. One that is NaN comes only with NaN weights.
+  Expr changes = b.anyAbove(1 - factor.pin(Layout::inEveryWave(column, 1, b.threads())), 0);
+  acc = b.branch(changes, [&] { return Exprs{acc * factor}; }, [&] { return Exprs{acc}; })[0];
+  return {b.localLoad(buffers[0]), next[1], next[2], acc};
 }
 
-Exprs lower(tile::Builder &b, const DecodePlan &, FinalizeOp op) {
+Exprs lower(tile::Builder &b, const Decode &decode, FinalizeOp op) {
   Expr reference = b(op.getMax());
   Expr sum = b(op.getSum()).reduce(Combiner::Add, reference.shape());
-  Expr factor = select(equal(sum, 0), 0, divideFast(b(op.getScale()), sum));
-  return {b(op.getAcc()) * factor, (reference + log2(sum)) * (1 / log2e)};
+  Expr factor = divideFast(b.f32(std::ldexp(1., -decode.valueExponent)), sum) * b(op.getScale());
+  factor = select(equal(sum, 0), 0, factor);
+  Expr lse = (reference + log2(sum)) * (1 / log2e);
+  if (decode.scoreRole()) {
+    SmallVector<Value> buffers = handOff(decode.scoreRole(), {factor, lse});
+    factor = b.localLoad(buffers[0]), lse = b.localLoad(buffers[1]);
+  }
+  return {b(op.getAcc()) * factor, lse};
 }
 
 struct LowerSoftmax : impl::LowerSoftmaxBase<LowerSoftmax> {
   void runOnOperation() override {
-    auto each = [](tile::Builder &b, const DecodePlan &plan, auto op) {
-      return lower(b, plan, op);
-    };
+    auto each = [](auto &&...arguments) { return lower(arguments...); };
     if (failed(lowerEach<MaskOp, SoftmaxStepOp, FinalizeOp>(getOperation(), each)))
       signalPassFailure();
   }

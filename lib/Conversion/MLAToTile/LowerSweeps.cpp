@@ -1,7 +1,7 @@
-// The kernels that walk a flat buffer in chunks: amax, per-tensor quantization, and the stream.
+// The grid-stride loops over a flat buffer: amax, per-tensor quantization, and the stream.
 
 #include "mla/Bundle/Bundle.h"
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -18,15 +18,16 @@ namespace {
 class Sweep {
 public:
   /// `granule` elements are present or absent together, and `itemBytes` is the unit of the size.
-  Sweep(tile::Builder &b, const Schedule &schedule, Type element, int itemBytes, int granule)
-      : b(b), element(element), threads(threadsOf(b.kernel)), granule(granule),
-        shape{schedule.unroll, threads.count() * vectorBytes * 8 / bitsOf(element)},
+  Sweep(tile::Builder &b, Value input, Type element, int itemBytes, int granule)
+      : b(b), input(input), element(element), threads(b.threads()), granule(granule),
+        shape{requireSchedule(b.kernel)->unroll,
+              threads.count() * vectorBytes * 8 / bitsOf(element)},
         size(b.param("input.size0", b.getI64Type()) * itemBytes / (bitsOf(element) / 8)) {
     setLaunchValue(b.kernel, "items", shape.size() * bitsOf(element) / 8 / itemBytes);
   }
 
-  /// A chunk's place in a buffer of that name and element type.
-  using Locator = function_ref<Address(StringRef, Type)>;
+  /// A chunk's place in a buffer, with elements of that type.
+  using Locator = function_ref<Address(Value, Type)>;
 
   Exprs run(const Exprs &initial, function_ref<Exprs(Expr, Locator, Exprs)> body) {
     Expr chunks = ((size + (shape.size() - 1)) / shape.size()).to(b.getI32Type());
@@ -34,12 +35,12 @@ public:
     auto step = [&](Expr chunk, Exprs state) {
       Expr start = chunk.toI64() * shape.size();
       auto visit = [&](Expr mask) {
-        auto locate = [&](StringRef name, Type type) {
+        auto locate = [&](Value buffer, Type type) {
           int bytes = bitsOf(type) / 8;
-          return Address{advance(b.pointerParam(name), start * bytes),
+          return Address{advance(Params(b, buffer).address(), start * bytes),
                          b.iota({shape.rows, 1}) * (shape.cols * bytes), mask};
         };
-        Expr values = b.load(locate("input", element), shape, element, /*isConstant=*/false);
+        Expr values = b.load(locate(input, element), shape, element, /*isConstant=*/false);
         return body(values.pin(Layout::coalesced(shape, bitsOf(element), threads)), locate, state);
       };
       return b.branch(
@@ -49,13 +50,14 @@ public:
             return visit(place < (size - start).to(b.getI32Type()));
           });
     };
-    return b.all(b.loop(first, chunks, b.sizeParam("workgroups"), initial, step).getResults());
+    return b.all(b.loop(first, chunks, workgroupCount(b), initial, step).getResults());
   }
 
   Shape perThread() const { return {1, threads.count()}; }
 
 private:
   tile::Builder &b;
+  Value input;
   Type element;
   Threads threads;
   int granule;
@@ -68,68 +70,63 @@ void storeScalar(Expr pointer, Expr value, Expr mask = {}) {
   b.store({pointer, b.i32(0).broadcast({1, 1}), mask, {}, 0, 4}, value.broadcast({1, 1}));
 }
 
-void lower(tile::Builder &b, const Schedule &schedule, AmaxOp op) {
+Exprs lower(tile::Builder &b, AmaxOp op) {
   Type element = op.getInput().getType().getElementType();
-  Sweep sweep(b, schedule, element, bitsOf(element) / 8, 1);
+  Sweep sweep(b, op.getInput(), element, bitsOf(element) / 8, 1);
   Exprs largest = sweep.run({b.filled(sweep.perThread(), 0)}, [&](Expr values, auto, Exprs state) {
     // An infinite scale would spoil every value.
     Expr sizes = abs(values.toF32());
     return Exprs{
         max(state[0], select(sizes < infinity, sizes, 0).reduce(Combiner::Max, sweep.perThread()))};
   });
-  Expr maxima = b.pointerParam("maxima");
+  Expr maxima = Params(b, op.getMaxima()).address();
   storeScalar(advance(maxima, b.workgroupId(0) * 4), largest[0].reduce(Combiner::Max, {1, 1}));
+  return {};
 }
 
-void lower(tile::Builder &b, const Schedule &schedule, QuantizeTensorOp op) {
+Exprs lower(tile::Builder &b, QuantizeTensorOp op) {
   Type element = op.getInput().getType().getElementType();
   Type narrow = op.getOutput().getType().getElementType();
-  Expr scale, scalePointer = b.pointerParam("scale");
+  Params given(b, op.getScale());
+  Expr scale, scalePointer = given.address();
   if (op.getMaxima()) {
-    Expr index = b.iota({1, maxWorkgroups}), maxima = b.pointerParam("maxima");
-    scale = b.lookUp(maxima, index, b.getF32Type(), index < b.sizeParam("maxima.size0"))
-                .total(Combiner::Max) /
-            largestOf(narrow);
+    Params maxima(b, op.getMaxima());
+    Expr index = b.iota({1, maxWorkgroups}), isPresent = index < maxima[Property::Size0];
+    Expr largest =
+        b.lookUp(maxima.address(), index, b.getF32Type(), isPresent).total(Combiner::Max);
+    scale = select(equal(largest, 0), 1, max(largest / largestOf(narrow), smallestScale));
     storeScalar(scalePointer, scale, equal(b.workgroupId(0), 0).broadcast({1, 1}));
-    scale = select(equal(scale, 0), 1, scale);
   } else {
-    scale = b.lookUp(scalePointer, b.i32(0), b.getF32Type());
+    scale = Params::scalar(scalePointer, given[Property::Number], b.i32(0));
   }
-  Sweep(b, schedule, element, bitsOf(element) / 8, 1)
+  Sweep(b, op.getInput(), element, bitsOf(element) / 8, 1)
       .run({}, [&](Expr values, Sweep::Locator locate, Exprs) {
-        b.store(locate("output", narrow), saturate(values.toF32() / scale, narrow));
+        b.store(locate(op.getOutput(), narrow), saturate(values.toF32() / scale, narrow));
         return Exprs{};
       });
+  return {};
 }
 
-void lower(tile::Builder &b, const Schedule &schedule, StreamOp) {
-  Sweep sweep(b, schedule, b.getI32Type(), 1, vectorBytes / 4);
+Exprs lower(tile::Builder &b, StreamOp op) {
+  Sweep sweep(b, op.getInput(), b.getI32Type(), 1, vectorBytes / 4);
   Expr zeros = b.i32(0).broadcast(sweep.perThread());
   Expr sums = sweep.run({zeros}, [&](Expr values, auto, Exprs state) {
     return Exprs{state[0] + values.reduce(Combiner::Add, sweep.perThread())};
   })[0];
   // A store that depends on every word, and almost never happens, keeps the loads alive.
   constexpr int unlikelySum = 0x5eed1e55;
-  b.store({b.pointerParam("output"), zeros, equal(sums, unlikelySum), {}, 0, 4}, sums);
+  b.store({Params(b, op.getOutput()).address(), zeros, equal(sums, unlikelySum), {}, 0, 4}, sums);
+  return {};
 }
 
 struct LowerSweeps : impl::LowerSweepsBase<LowerSweeps> {
-  template <typename Op>
-  void lowerAll() {
-    for (Op op : llvm::to_vector(getOperation().getOps<Op>())) {
-      FailureOr<Schedule> schedule = requireSchedule(getOperation());
-      if (failed(schedule))
-        return signalPassFailure();
-      tile::Builder b(op);
-      lower(b, *schedule, op);
-      op.erase();
-    }
-  }
-
   void runOnOperation() override {
-    lowerAll<AmaxOp>();
-    lowerAll<QuantizeTensorOp>();
-    lowerAll<StreamOp>();
+    func::FuncOp kernel = getOperation();
+    auto each = [](auto &&...arguments) { return lower(arguments...); };
+    if (holds<AmaxOp, QuantizeTensorOp, StreamOp>(kernel) &&
+        (failed(requireSchedule(kernel)) ||
+         failed(lowerEach<AmaxOp, QuantizeTensorOp, StreamOp>(kernel, each))))
+      signalPassFailure();
   }
 };
 

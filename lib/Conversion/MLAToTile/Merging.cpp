@@ -15,19 +15,19 @@ Expr Columns::mask() const {
 }
 
 void storeResult(tile::Builder &b, Expr values, Expr lse, const QueryRows &rows, Expr firstQuery,
-                 Columns columns, Value out, bool hasSinks) {
-  if (hasSinks) {
-    Expr sink = b.lookUp(b.pointerParam("sinks"), rows.head, b.getF32Type(), rows.isPresent);
+                 Columns columns, Outputs to) {
+  if (to.sinks) {
+    Expr sink = b.lookUp(Params(b, to.sinks).address(), rows.head, b.getF32Type(), rows.isPresent);
     Expr share = divideFast(b.f32(1), exp2((sink - lse) * log2e) + 1);
     values = values * select(equal(lse, -infinity), 0, share);
   }
-  Type element = cast<MemRefType>(out.getType()).getElementType();
-  Expr base = advance(b.pointerParam("out"), columns.start * (bitsOf(element) / 8));
-  b.store({base, rows.offsets("out", firstQuery), both(rows.isPresent, columns.mask())},
+  Type element = elementOf(to.out);
+  Expr base = advance(Params(b, to.out).address(), columns.start * (bitsOf(element) / 8));
+  b.store({base, rows.offsets(to.out, firstQuery), both(rows.isPresent, columns.mask())},
           values.to(element));
 
-  Expr lseBase = b.pointerParam("lse");
-  Address address{lseBase, rows.offsets("lse", firstQuery),
+  Expr lseBase = Params(b, to.lse).address();
+  Address address{lseBase, rows.offsets(to.lse, firstQuery),
                   rows.isPresent & (isPresent(lseBase) & equal(columns.start, 0))};
   address.alignment = 4;
   b.store(address, lse);

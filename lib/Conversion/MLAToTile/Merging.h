@@ -4,7 +4,7 @@
 #ifndef MLA_CONVERSION_MLATOTILE_MERGING_H
 #define MLA_CONVERSION_MLATOTILE_MERGING_H
 
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 
 namespace mla {
 
@@ -17,8 +17,13 @@ struct Columns {
   tile::Expr mask() const;
 };
 
+/// The buffers that take a result. `sinks` may be null.
+struct Outputs {
+  mlir::Value out, lse, sinks = {};
+};
+
 void storeResult(tile::Builder &b, tile::Expr values, tile::Expr lse, const QueryRows &rows,
-                 tile::Expr firstQuery, Columns columns, mlir::Value out, bool hasSinks);
+                 tile::Expr firstQuery, Columns columns, Outputs to);
 
 /// One step of a merge reads `parts` parts of `rows` rows, as a tile with the parts innermost.
 struct MergeTile {

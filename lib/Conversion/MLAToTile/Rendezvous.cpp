@@ -1,4 +1,5 @@
 #include "Rendezvous.h"
+#include "mla/Dialect/MLA/Params.h"
 
 using namespace mlir;
 using namespace mla::tile;
@@ -6,17 +7,9 @@ using namespace mla::tile;
 namespace mla {
 namespace {
 
-/// A cache line each, so that meetings do not contend.
-constexpr int counterBytes = 128;
 constexpr int fieldBits = 16;
-enum Field { Started, Arrived, Early, Left };
-
-Expr counterOf(const Rendezvous &meeting) {
-  tile::Builder &b = meeting.owner.builder();
-  setLaunchValue(b.kernel, "counter_bytes", counterBytes);
-  Expr counters = b.pointerParam("scratch.counters");
-  return advance(counters, gridIndex(meeting.owner) * counterBytes);
-}
+enum Field { Started, Arrived, Early };
+enum Word { Counter, Claim, Ready };
 
 Expr read(Expr counter, Field field) {
   return (counter >> field * fieldBits).to(counter.builder().getI32Type()) & ((1 << fieldBits) - 1);
@@ -24,50 +17,66 @@ Expr read(Expr counter, Field field) {
 
 Expr inField(Expr count, Field field) { return count.toI64() << field * fieldBits; }
 
-Expr atomic(AtomicKind kind, const Rendezvous &meeting, Expr value = {}) {
-  tile::Builder &b = meeting.owner.builder();
-  return b.value<AtomicOp>(b.getI64Type(), kind, counterOf(meeting), value);
+Expr atomic(AtomicKind kind, const Rendezvous &meeting, Word word, Expr value = {}) {
+  tile::Builder &b = meeting.parts.builder();
+  return b.value<AtomicOp>(b.getI64Type(), kind, advance(meeting.place, 8 * word), value);
 }
 
-/// An atomic that is left out, and gives 0, unless `condition` holds.
-Expr atomicIf(Expr condition, AtomicKind kind, const Rendezvous &meeting, Expr value = {}) {
-  tile::Builder &b = condition.builder();
-  return b.branch(
-      condition, [&] { return Exprs{atomic(kind, meeting, value)}; },
-      [&] { return Exprs{b.i64(0)}; })[0];
+/// An atomic that is left out, and gives `otherwise`, unless there is a meeting.
+Expr atomicIfMet(AtomicKind kind, const Rendezvous &meeting, Word word, Expr value,
+                 Expr otherwise) {
+  return value.builder().branch(
+      meeting.parts > 0, [&] { return Exprs{atomic(kind, meeting, word, value)}; },
+      [&] { return Exprs{otherwise}; })[0];
 }
+
+Expr nonceOf(tile::Builder &b) { return Params(b, "scratch")[Property::Nonce]; }
 
 } // namespace
 
-Expr gridIndex(Expr workgroup) {
-  tile::Builder &b = workgroup.builder();
-  Expr row = b.workgroupId(1);
-  return row * b.sizeParam("workgroups") + workgroup;
-}
-
+// Each step is taken for all meetings before the next, so that their latencies overlap.
 Exprs announce(ArrayRef<Rendezvous> meetings) {
-  tile::Builder &b = meetings.front().owner.builder();
-  // Where there is no meeting this adds 0, which takes no branch.
+  tile::Builder &b = meetings.front().parts.builder();
+  Expr nonce = nonceOf(b);
   return b.leader([&] {
+    Exprs claims = llvm::map_to_vector(meetings, [&](const Rendezvous &meeting) {
+      return atomicIfMet(AtomicKind::Exchange, meeting, Claim, nonce, nonce);
+    });
+    for (auto [i, meeting] : llvm::enumerate(meetings))
+      b.when(unequal(claims[i], nonce), [&, &meeting = meeting] {
+        atomic(AtomicKind::Exchange, meeting, Counter, b.i64(0));
+        b.make<FenceOp>(FenceKind::Release);
+        atomic(AtomicKind::Exchange, meeting, Ready, nonce);
+      });
+    for (auto [i, meeting] : llvm::enumerate(meetings))
+      b.when((meeting.parts > 0) & equal(claims[i], nonce), [&, &meeting = meeting] {
+        b.loopWhile(
+            {}, [&](Exprs) { return unequal(atomic(AtomicKind::Load, meeting, Ready), nonce); },
+            [&](Exprs) { return b.make<PauseOp>(), Exprs{}; });
+        b.make<FenceOp>(FenceKind::Acquire);
+      });
     return llvm::map_to_vector(meetings, [&](const Rendezvous &meeting) {
-      return atomic(AtomicKind::Add, meeting, inField(meeting.parts > 0, Started));
+      return atomicIfMet(AtomicKind::Add, meeting, Counter, inField(b.i32(1), Started), b.i64(0))
+          .to(b.getI32Type());
     });
   });
 }
 
 void arrive(MutableArrayRef<Rendezvous> meetings) {
-  tile::Builder &b = meetings.front().owner.builder();
+  tile::Builder &b = meetings.front().parts.builder();
   b.make<BarrierOp>(/*global=*/true);
-  // Each step is taken for all meetings before the next, so that their latencies overlap.
   Exprs roles = b.leader([&] {
     b.make<FenceOp>(FenceKind::Release);
     Exprs steps, before, roles;
     for (const Rendezvous &meeting : meetings) {
-      // A ticket has only its first two fields set.
       Expr isLastStarter = equal(read(meeting.ticket, Started) + 1, meeting.parts);
       Expr early = select(isLastStarter, meeting.ticket >> Arrived * fieldBits, 0);
-      steps.push_back(inField(meeting.parts > 0, Arrived) + (early << Early * fieldBits));
-      before.push_back(atomicIf(meeting.parts > 0, AtomicKind::Add, meeting, steps.back()));
+      steps.push_back(inField(meeting.parts > 0, Arrived) + inField(early, Early));
+      before.push_back(atomicIfMet(AtomicKind::Add, meeting, Counter, steps.back(), b.i64(0)));
+      b.when(isLastStarter, [&] {
+        for (Word word : {Claim, Ready})
+          atomic(AtomicKind::Exchange, meeting, word, nonceOf(b) ^ -1);
+      });
     }
     Expr merging = b.i32(0);
     for (auto [i, each] : llvm::enumerate(meetings)) {
@@ -78,7 +87,7 @@ void arrive(MutableArrayRef<Rendezvous> meetings) {
           [&](Exprs now) { return isHelper & unequal(read(now[0], Arrived), meeting.parts); },
           [&](Exprs) {
             b.make<PauseOp>();
-            return Exprs{atomic(AtomicKind::Load, meeting)};
+            return Exprs{atomic(AtomicKind::Load, meeting, Counter)};
           })[0];
       roles.push_back(read(before[i], Arrived) - read(counter, Early));
       roles.push_back(select(isHelper, meeting.parts - read(counter, Early), 0));
@@ -91,22 +100,6 @@ void arrive(MutableArrayRef<Rendezvous> meetings) {
   roles = b.share(roles);
   for (auto [i, meeting] : llvm::enumerate(meetings))
     meeting.rank = roles[2 * i], meeting.helpers = roles[2 * i + 1];
-}
-
-void finish(ArrayRef<Rendezvous> meetings) {
-  tile::Builder &b = meetings.front().owner.builder();
-  // Nobody waits for either answer. Of all those who try to clear the counter, the last can.
-  b.leader([&] {
-    for (const Rendezvous &meeting : meetings)
-      b.when(meeting.helpers > 0, [&] {
-        atomic(AtomicKind::Add, meeting, inField(b.i32(1), Left));
-        atomic(AtomicKind::Clear, meeting,
-               inField(meeting.parts, Started) | inField(meeting.parts, Arrived) |
-                   inField(meeting.parts - meeting.helpers, Early) |
-                   inField(meeting.helpers, Left));
-      });
-    return Exprs{};
-  });
 }
 
 } // namespace mla

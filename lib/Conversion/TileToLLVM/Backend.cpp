@@ -75,28 +75,13 @@ Expr Backend::pack(ArrayRef<Element> elements, int bits) {
   return permute(b(words.front()), b(words.back()), bytes);
 }
 
-Operation *Backend::op(const Twine &name, Type result, ArrayRef<Expr> operands,
-                       ArrayRef<NamedAttribute> attributes) {
-  OperationState state(b.getLoc(), name.str());
-  state.addOperands(valuesOf(operands));
-  state.addAttributes(attributes);
-  if (result)
-    state.addTypes(result);
-  return static_cast<OpBuilder &>(b).create(state);
-}
-
-Expr Backend::call(const Twine &name, Type result, ArrayRef<Expr> operands,
-                   ArrayRef<NamedAttribute> attributes) {
-  return b(op(name, result, operands, attributes)->getResult(0));
-}
-
-Expr Backend::intrinsic(StringRef name, Type result, ArrayRef<Expr> operands) {
+Expr intrinsic(tile::Builder &b, StringRef name, Type result, ArrayRef<Expr> operands) {
   return b(b.make<LLVM::CallIntrinsicOp>(result, b.getStringAttr(name), valuesOf(operands))
                .getResult(0));
 }
 
-Expr Backend::assembly(const Twine &text, StringRef constraints, Type result,
-                       ArrayRef<Expr> operands, bool isOrdered) {
+Expr assembly(tile::Builder &b, const Twine &text, StringRef constraints, Type result,
+              ArrayRef<Expr> operands, bool isOrdered) {
   std::string all = constraints.str();
   isOrdered |= !result;
   if (isOrdered)
@@ -107,7 +92,12 @@ Expr Backend::assembly(const Twine &text, StringRef constraints, Type result,
   return b(inlined.getRes());
 }
 
-Exprs Backend::fieldsOf(Expr aggregate) {
+Type structOf(int count, Type field) {
+  return LLVM::LLVMStructType::getLiteral(field.getContext(), SmallVector<Type>(count, field));
+}
+
+Exprs fieldsOf(Expr aggregate) {
+  tile::Builder &b = aggregate.builder();
   Exprs fields;
   for (size_t i = 0; i < cast<LLVM::LLVMStructType>(aggregate.getType()).getBody().size(); ++i)
     fields.push_back(b(b.make<LLVM::ExtractValueOp>(aggregate, static_cast<int64_t>(i))));

@@ -11,19 +11,6 @@ namespace {
 constexpr unsigned sharedAddressSpace = 3;
 constexpr unsigned sharedAlignment = 1024;
 
-/// The XOR of the `bases` whose bit is set in `index`, with one shift for each distance moved.
-Expr evaluate(Expr index, const Bases &bases) {
-  std::map<int, int> bitsByShift;
-  for (auto [from, basis] : llvm::enumerate(bases))
-    for (int to = 0; basis >> to; ++to)
-      if (basis >> to & 1)
-        bitsByShift[to - static_cast<int>(from)] |= 1 << from;
-  Expr result = index.like(0);
-  for (auto [shift, bits] : bitsByShift)
-    result = result ^ (shift >= 0 ? (index & bits) << shift : (index & bits) >> -shift);
-  return result;
-}
-
 int registersOf(Type type) {
   auto layout = cast<LayoutAttr>(cast<RankedTensorType>(type).getEncoding());
   return 1 << layout.getReg().size();
@@ -38,17 +25,23 @@ LogicalResult checkReady(func::FuncOp kernel) {
              << argument.getArgNumber() << " to be a global pointer, i32, i64 or f32 with a '"
              << nameAttrName << "'";
   }
-  bool isEarly = launchValue(kernel, "overlap") && !kernel.getOps<AwaitPreviousOp>().empty();
+  const TargetInfo &target = targetOf(kernel);
+  if (launchValue(kernel, "overlap") && !holds<AwaitPreviousOp>(kernel))
+    return kernel.emitOpError("overlaps the previous kernel; run tile-insert-barriers first");
   WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
-    isEarly &= !isa<AwaitPreviousOp>(op);
-    if (isEarly && isa<ReadOp, LoadOp, StoreOp, AsyncCopyOp, AtomicOp>(op) && !op->hasAttr("early"))
-      return op->emitOpError("stands before tile.await_previous, but is not an early read");
-    if (op->getName().getDialectNamespace() == "mla" || isa<DelayOp, FetchOp, PinOp>(op))
+    if (op->getName().getDialectNamespace() == "mla" ||
+        isa<FetchOp, TmaFetchOp, HandoffOp, PipeOp, PinOp>(op))
       return op->emitOpError("must be lowered before tiles are distributed");
+    if (!target.hasMbarriers && isa<MbarriersOp, VoteOp, MmaWaitOp>(op))
+      return op->emitOpError("has no lowering for ") << target.name;
+    if (auto copy = dyn_cast<TmaCopyOp>(op); copy && !copy.getBarriers())
+      return op->emitOpError("signals no mbarrier; run tile-lower-pipes first");
+    if (auto barriers = dyn_cast<MbarriersOp>(op); barriers && !barriers.getAddress())
+      return op->emitOpError("has no address; run tile-allocate-shared first");
     if (auto alloc = dyn_cast<AllocOp>(op); alloc && !alloc.getAddress())
       return op->emitOpError("has no address; run tile-allocate-shared first");
-    if (auto mma = dyn_cast<MmaOp>(op); mma && mma.getTiling() && mma.getInstruction().waves > 1)
-      return op->emitOpError("names a group's instruction; run tile-share-operands first");
+    if (auto mma = dyn_cast<MmaOp>(op); mma && mma.getTiling() && mma.getInstruction().isForGroups)
+      return op->emitOpError("names a warpgroup's instruction; run tile-share-operands first");
     if (auto copy = dyn_cast<AsyncCopyOp>(op); copy && CopyPlan::of(copy).bytes == 0)
       return op->emitOpError("has rows that no copy instruction of the target fits");
     if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<IndexType>))
@@ -57,14 +50,43 @@ LogicalResult checkReady(func::FuncOp kernel) {
         convert && !layoutOf(convert).sameThreads(layoutOf(convert.getSource())))
       return op->emitOpError("moves elements between threads; run tile-exchange-layouts first");
     for (Type type : op->getResultTypes())
-      if (isa<TensorType>(type) ? !hasLayout(type) : isa<SharedType>(type) && !isa<AllocOp>(op))
+      if (isa<TensorType>(type) ? !hasLayout(type)
+                                : isa<SharedType>(type) && !isa<AllocOp, SlotOp, SubviewOp>(op))
         return op->emitOpError("has a result that cannot be distributed: ") << type;
     return WalkResult::advance();
   });
   return failure(walk.wasInterrupted());
 }
 
+/// What the runtime needs to encode the map.
+DictionaryAttr describe(TensorMapOp op) {
+  mlir::Builder b(op);
+  NamedAttrList fields(op->getAttrs());
+  for (auto [name, operand] : llvm::zip(
+           ArrayRef<StringRef>{"base", "pages", "page_stride", "row_stride"}, op.getOperands()))
+    fields.set(name, op->getParentOfType<func::FuncOp>().getArgAttr(
+                         cast<BlockArgument>(operand).getArgNumber(), nameAttrName));
+  Value buffer = cast<TmaCopyOp>(*op->user_begin()).getBuffer();
+  int bits = bitsOf(buffer);
+  fields.set("box_bytes",
+             b.getI32IntegerAttr(SharedLayout::panelColumns(shapeOf(buffer), bits) * bits / 8));
+  return fields.getDictionary(op.getContext());
+}
+
 } // namespace
+
+/// It takes one shift for each distance that bits move.
+Expr evaluate(Expr index, const Bases &bases) {
+  std::map<int, int> bitsByShift;
+  for (auto [from, basis] : llvm::enumerate(bases))
+    for (int to = 0; basis >> to; ++to)
+      if (basis >> to & 1)
+        bitsByShift[to - static_cast<int>(from)] |= 1 << from;
+  Expr result = index.like(0);
+  for (auto [shift, bits] : bitsByShift)
+    result = result ^ (shift >= 0 ? (index & bits) << shift : (index & bits) >> -shift);
+  return result;
+}
 
 std::pair<Expr, int> ThreadOffset::split(int constant) {
   auto [variant, isNew] = variants.try_emplace(constant & mask);
@@ -74,19 +96,13 @@ std::pair<Expr, int> ThreadOffset::split(int constant) {
 }
 
 Distributor::Distributor(func::FuncOp kernel, BackendFactory factory)
-    : kernel(kernel), target(targetOf(kernel)), b(kernel), backend(factory(b, target)) {}
+    : kernel(kernel), target(targetOf(kernel)), b(kernel), backend(factory(b, target)),
+      units(backend->asyncUnits()) {}
 
 LogicalResult Distributor::run() {
   if (failed(checkReady(kernel)))
     return failure();
-  FailureOr<Roles> found = Roles::of(kernel);
-  if (failed(found))
-    return failure();
-  roles = std::move(*found);
-  batchesReads = launchValue(kernel, "batch_reads");
-  int leadThreads = roles.leadWaves * target.waveSize;
-  if (leadThreads > 0)
-    setLaunchValue(kernel, "lead_threads", leadThreads);
+  setLaunchValue(kernel, "threads", launchThreads(kernel));
   int sharedBytes = launchValue(kernel, "shared_bytes");
   LLVM::GlobalOp shared;
   if (sharedBytes > 0) {
@@ -97,38 +113,45 @@ LogicalResult Distributor::run() {
         (kernel.getName() + "_shared").str(), Attribute(), sharedAlignment, sharedAddressSpace);
     setLaunchValue(kernel, "dynamic_shared_bytes", isDynamic ? sharedBytes : 0);
   }
-
-  auto function = b.make<LLVM::LLVMFuncOp>(
-      kernel.getName(),
-      LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), kernel.getArgumentTypes()));
-  function->setDiscardableAttrs(kernel->getDiscardableAttrDictionary());
-  SmallVector<Attribute> names;
-  for (unsigned i = 0; i < kernel.getNumArguments(); ++i)
-    names.push_back(kernel.getArgAttr(i, nameAttrName));
-  function->setAttr(paramsAttrName, b.getArrayAttr(names));
-
-  b.setInsertionPointToStart(function.addEntryBlock(b));
-  unflatten(kernel.getArguments(), function.getArguments());
-  backend->beginKernel(function, allThreads());
-  if (launchValue(kernel, "overlap") && kernel.getOps<AwaitPreviousOp>().empty()) {
-    backend->awaitPrevious();
-    backend->admitNext();
-  }
-  bool hasGroups = false;
-  kernel.walk([&](GroupMmaOp op) {
-    hasGroups = true;
-    multipliesFromRing |= llvm::any_of(op.getB().getUsers(), llvm::IsaPred<AsyncCopyOp>);
-  });
+  backend->beginKernel(declare(), launchThreads(kernel));
   if (shared)
     sharedBase = b.value<LLVM::AddressOfOp>(shared);
   setThread(backend->threadId());
-  if (const MatrixInstruction *instruction = target.findGroupMatrix(ElementType::BF16); hasGroups)
-    group = backend->sameInAllLanes(wave >> log2Of(instruction->waves));
-  if (failed(leadThreads > 0 ? visitRoles() : visit(kernel.front())))
+  if (holds<AsyncMmaOp>(kernel)) {
+    units->checkBase(sharedBase);
+    warpgroup = units->sameInAllLanes(wave / target.groupWaves);
+  }
+  if (failed(visit(kernel.front())))
     return failure();
   b.make<LLVM::ReturnOp>(ValueRange{});
   kernel.erase();
   return success();
+}
+
+/// Tensor maps are arguments too, and follow the others.
+LLVM::LLVMFuncOp Distributor::declare() {
+  SmallVector<Value> params(kernel.getArguments());
+  SmallVector<Type> types(kernel.getArgumentTypes());
+  SmallVector<Attribute> names;
+  for (unsigned i = 0; i < kernel.getNumArguments(); ++i)
+    names.push_back(kernel.getArgAttr(i, nameAttrName));
+  kernel.walk([&](TensorMapOp map) {
+    if (map->use_empty())
+      return;
+    params.push_back(map);
+    types.push_back(b.getType<LLVM::LLVMPointerType>());
+    names.push_back(describe(map));
+  });
+  auto function = b.make<LLVM::LLVMFuncOp>(
+      kernel.getName(), LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), types));
+  function->setDiscardableAttrs(kernel->getDiscardableAttrDictionary());
+  function->setAttr(paramsAttrName, b.getArrayAttr(names));
+  b.setInsertionPointToStart(function.addEntryBlock(b));
+  for (auto [param, argument] : llvm::zip(params, function.getArguments()))
+    define(param, b(argument));
+  for (unsigned i = kernel.getNumArguments(); i < params.size(); ++i)
+    units->takeTensorMap(function, i);
+  return function;
 }
 
 void Distributor::setThread(Expr threadId) {
@@ -139,27 +162,22 @@ void Distributor::setThread(Expr threadId) {
 
 LogicalResult Distributor::visit(Block &block) {
   llvm::SaveAndRestore ownThread(thread), ownLane(lane), ownWave(wave);
-  // Neither a lead nor its crew has registers to carry the addresses of other code through a loop.
-  bool forgets = roles.leadWaves > 0 && !block.getOps<scf::ForOp>().empty();
+  // A role has no registers to carry the addresses of other code through a loop.
+  bool forgets = units && block.getTerminator()->getParentOfType<RoleOp>() &&
+                 !block.getOps<scf::ForOp>().empty();
   if (forgets)
-    setThread(backend->freshThreadId());
+    setThread(units->freshThreadId() - firstThread);
   for (Operation &op : block.without_terminator()) {
     b.setLoc(op.getLoc());
-    if (!runs(&op)) {
-      skip(&op);
-      continue;
-    }
-    awaitProductBefore(&op);
     if (failed(visit(&op)))
       return failure();
     if (!forgets || !isa<scf::ForOp>(op))
       continue;
-    setThread(backend->freshThreadId());
+    setThread(units->freshThreadId() - firstThread);
     for (IotaOp iota : block.getOps<IotaOp>())
       if (iota->isBeforeInBlock(&op) && values.erase(iota))
         visitIota(iota);
   }
-  awaitProductBefore(block.getTerminator());
   return success();
 }
 
@@ -176,7 +194,17 @@ LogicalResult Distributor::visit(Operation *op) {
       .Case([&](arith::ConstantOp each) { return visitConstant(each); })
       .Case([&](LoadOp each) { return visitLoad(each); })
       .Case([&](StoreOp each) { return visitStore(each); })
-      .Case(does([&](WorkgroupIdOp each) { define(each, backend->workgroupId(each.getAxis())); }))
+      .Case([&](WarpSpecializeOp each) { return visitRoles(each); })
+      .Case([&](AsyncMmaOp each) { return visitAsyncMma(each); })
+      .Case([&](BarrierOp each) { return visitBarrier(each); })
+      .Case([&](FenceOp each) { return visitFence(each); })
+      .Case<AllocOp, SlotOp, SubviewOp, TensorMapOp>([](Operation *) { return success(); })
+      .Case(does([&](WorkgroupIdOp each) {
+        define(each,
+               backend->workgroupId(each.getAxis() != (launchValue(kernel, "rows_first") != 0)));
+      }))
+      .Case(does([&](SliceOp each) { visitSlice(each); }))
+      .Case(does([&](InsertOp each) { visitInsert(each); }))
       .Case(does([&](SplatOp each) {
         Element element = values[each.getSource()].front();
         values[each].assign(registersOf(each.getType()), element);
@@ -186,6 +214,7 @@ LogicalResult Distributor::visit(Operation *op) {
         define(each, backend->uniform(word).bitcast(each.getType()));
       }))
       .Case(does([&](ReshapeOp each) { values.insert({each, values[each.getSource()]}); }))
+      .Case(does([&](LookaheadOp each) { define(each, scalar(each.getCondition())); }))
       .Case(does([&](PermuteOp each) { values.insert({each, values[each.getSource()]}); }))
       .Case(does([&](BroadcastOp each) { visitMove(each.getSource(), each); }))
       .Case(does([&](ConvertLayoutOp each) { visitMove(each.getSource(), each); }))
@@ -194,29 +223,24 @@ LogicalResult Distributor::visit(Operation *op) {
       .Case(does([&](ScanOp each) { visitScan(each); }))
       .Case(does([&](AnyAboveOp each) { visitAnyAbove(each); }))
       .Case(does([&](MmaOp each) { visitMma(each); }))
-      .Case(does([&](GroupMmaOp each) { visitGroupMma(each); }))
-      .Case(does([&](PrefetchOp each) { visitPrefetch(each); }))
-      .Case(does([&](AwaitPreviousOp) {
-        backend->awaitPrevious();
-        // Early reads may have left stale lines in the nearest cache.
-        fence(FenceKind::Acquire);
-      }))
+      .Case(does([&](MmaWaitOp each) { visitMmaWait(each); }))
+      .Case(does([&](AwaitPreviousOp) { backend->awaitPrevious(); }))
       .Case(does([&](AdmitNextOp) { backend->admitNext(); }))
       .Case(does([&](ReadOp each) { visitRead(each); }))
       .Case(does([&](AsyncCopyOp each) { visitCopy(each); }))
-      .Case(does([&](CommitOp) { backend->commit(); }))
-      .Case(does([&](WaitOp each) {
+      .Case(does([&](TmaCopyOp each) { visitTmaCopy(each); }))
+      .Case(does([&](CommitCopiesOp) { backend->commit(); }))
+      .Case(does([&](AwaitCopiesOp each) {
         backend->wait(each.getGroups(), scalar(each.getFilled()), each.getCopies());
-        if (multipliesFromRing)
-          backend->publishOperands();
       }))
-      .Case(does([&](AllocOp) {}))
+      .Case(does([&](MbarriersOp each) { visitMbarriers(each); }))
+      .Case(does([&](MbarrierArriveOp each) { visitArrive(each); }))
+      .Case(does([&](MbarrierWaitOp each) { visitMbarrierWait(each); }))
+      .Case(
+          does([&](VoteOp each) { define(each, namedBarrier(each, scalar(each.getCondition()))); }))
       .Case(does([&](LocalLoadOp each) { visitLocalLoad(each); }))
       .Case(does([&](LocalStoreOp each) { visitLocalStore(each); }))
-      .Case(does([&](BarrierOp each) { visitBarrier(each); }))
-      .Case(does([&](GiveWayOp each) { visitGiveWay(each); }))
       .Case(does([&](AtomicOp each) { visitAtomic(each); }))
-      .Case(does([&](FenceOp each) { fence(each.getKind()); }))
       .Case(does([&](PauseOp) { backend->pause(); }))
       .Default([&](Operation *) { return visitElementwise(op); });
 }
@@ -262,11 +286,18 @@ LogicalResult Distributor::visitLeader(LeaderOp op) {
   return result;
 }
 
-void Distributor::fence(FenceKind kind) {
-  b.make<LLVM::FenceOp>(kind == FenceKind::Release ? LLVM::AtomicOrdering::release
-                                                   : LLVM::AtomicOrdering::acquire,
+LogicalResult Distributor::visitFence(FenceOp op) {
+  if (op.getKind() == FenceKind::Operands) {
+    if (!units)
+      return op.emitOpError("has no lowering for ") << target.name;
+    units->fenceOperands();
+    return success();
+  }
+  b.make<LLVM::FenceOp>(op.getKind() == FenceKind::Release ? LLVM::AtomicOrdering::release
+                                                           : LLVM::AtomicOrdering::acquire,
                         backend->deviceScope());
   backend->completeFence();
+  return success();
 }
 
 void Distributor::visitAtomic(AtomicOp op) {
@@ -278,11 +309,8 @@ void Distributor::visitAtomic(AtomicOp op) {
     return define(op, b.value<LLVM::LoadOp>(op.getType(), address, alignment, false, false, false,
                                             false, relaxed, scope));
   Expr value = scalar(op.getValue());
-  if (op.getKind() == AtomicKind::Add)
-    return define(
-        op, b.value<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, address, value, relaxed, scope));
-  Value outcome = b.make<LLVM::AtomicCmpXchgOp>(address, value, b.i64(0), relaxed, relaxed, scope);
-  define(op, b.value<LLVM::ExtractValueOp>(outcome, int64_t{0}));
+  auto kind = op.getKind() == AtomicKind::Add ? LLVM::AtomicBinOp::add : LLVM::AtomicBinOp::xchg;
+  define(op, b.value<LLVM::AtomicRMWOp>(kind, address, value, relaxed, scope));
 }
 
 Exprs Distributor::wordsOf(ArrayRef<Element> elements, int bits) {

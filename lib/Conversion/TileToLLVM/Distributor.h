@@ -5,7 +5,6 @@
 #define MLA_CONVERSION_TILETOLLVM_DISTRIBUTOR_H
 
 #include "mla/Conversion/Backend.h"
-#include "mla/Dialect/Tile/Roles.h"
 
 #include <map>
 
@@ -39,7 +38,8 @@ private:
   mlir::LogicalResult visitRegions(mlir::Operation *op);
   mlir::LogicalResult visitLeader(tile::LeaderOp op);
   void visitAtomic(tile::AtomicOp op);
-  void fence(tile::FenceKind kind);
+  mlir::LogicalResult visitFence(tile::FenceOp op);
+  mlir::LLVM::LLVMFuncOp declare();
   void setThread(Expr threadId);
   Expr scalar(mlir::Value value) { return b(values[value].front().value); }
   void define(mlir::Value value, Expr scalar) { values[value] = {{scalar, 0}}; }
@@ -60,6 +60,8 @@ private:
   mlir::LogicalResult visitConstant(mlir::arith::ConstantOp op);
   void visitIota(tile::IotaOp op);
   void visitMove(mlir::Value source, mlir::Value result);
+  void visitSlice(tile::SliceOp op);
+  void visitInsert(tile::InsertOp op);
   void visitReduce(tile::ReduceOp op);
   /// Each block's terms of a largest magnitude, from whole words of 16-bit floats. Empty if the op
   /// is none such.
@@ -75,7 +77,9 @@ private:
   class GlobalAddresses;
   enum class Source : uint8_t { Shared, Global, GlobalForLater };
   Expr zeros();
-  Expr sharedAddress(mlir::Value buffer, mlir::Value slot);
+  /// Where the view's slot starts.
+  Expr slotOffset(const tile::View &view);
+  Expr slotAddress(const tile::View &view) { return advance(sharedBase, slotOffset(view)); }
   Elements loadRun(Expr pointer, int count, mlir::Type element, int alignment, Source source);
   Elements elementsOf(Expr loaded, int count, mlir::Type element);
   void storeRun(Expr pointer, llvm::ArrayRef<Element> run, mlir::Type element, int alignment,
@@ -83,38 +87,44 @@ private:
   void visitRead(tile::ReadOp op);
   mlir::LogicalResult visitLoad(tile::LoadOp op);
   mlir::LogicalResult visitStore(tile::StoreOp op);
-  void visitPrefetch(tile::PrefetchOp op);
   void visitCopy(tile::AsyncCopyOp op);
   void visitLocalLoad(tile::LocalLoadOp op);
   void visitLocalStore(tile::LocalStoreOp op);
 
-  // Groups.cpp: groups of waves, and the lead.
-  void visitGroupMma(tile::GroupMmaOp op);
-  /// Waits for the product that runs, unless `op` can run beside it.
-  void awaitProductBefore(mlir::Operation *op);
-  mlir::LogicalResult visitRoles();
-  /// Follows the code of a store, which starts after `before`, if a group multiplies from its
-  /// buffer.
-  void publish(tile::LocalStoreOp op, mlir::Operation *before);
-  bool runs(mlir::Operation *op) const;
-  void visitBarrier(tile::BarrierOp op);
-  void visitGiveWay(tile::GiveWayOp op);
-  int allThreads() const;
-  /// Gives the results of an op that this role does not run any values.
-  void skip(mlir::Operation *op);
+  // Roles.cpp: roles, and how they wait for each other.
+  mlir::LogicalResult visitRoles(tile::WarpSpecializeOp op);
+  mlir::LogicalResult visitBarrier(tile::BarrierOp op);
+  Expr namedBarrier(mlir::Operation *op, Expr condition);
+  void visitMbarriers(tile::MbarriersOp op);
+  Expr mbarrierAt(mlir::Value barriers, mlir::Value index);
+  void visitArrive(tile::MbarrierArriveOp op);
+  void visitMbarrierWait(tile::MbarrierWaitOp op);
+  void visitTmaCopy(tile::TmaCopyOp op);
+
+  // GroupProducts.cpp: the products that warpgroups issue.
+  mlir::FailureOr<GroupOperand> describeOperand(tile::AsyncMmaOp op, int which, const Bases &lines);
+  mlir::LogicalResult visitAsyncMma(tile::AsyncMmaOp op);
+  void visitMmaWait(tile::MmaWaitOp op);
 
   mlir::func::FuncOp kernel;
   const TargetInfo &target;
   tile::Builder b;
   std::unique_ptr<Backend> backend;
+  AsyncUnits *units;
   llvm::DenseMap<mlir::Value, Elements> values;
-  Expr thread, lane, wave, group, sharedBase;
-  bool multipliesFromRing = false;
-  tile::GroupMmaOp running;
-  tile::Roles roles;
-  bool isLead = false;
-  bool batchesReads = false;
+  /// These count from the first of the role's.
+  Expr thread, lane, wave;
+  Expr sharedBase, warpgroup;
+  int firstThread = 0; ///< Of the role.
 };
+
+/// All of a kernel's threads, with those that only pad its roles.
+int launchThreads(mlir::func::FuncOp kernel);
+/// The XOR of the `bases` whose bit is set in `index`.
+Expr evaluate(Expr index, const Bases &bases);
+inline SharedLayout sharedLayoutOf(const tile::View &view) {
+  return llvm::cast<tile::SharedType>(view.root.getType()).getLayout().value();
+}
 
 inline bool isPacked(mlir::Type element) {
   return element.isIntOrFloat() && tile::bitsOf(element) > 1 && tile::bitsOf(element) < 32;

@@ -9,16 +9,20 @@ using namespace mla::tile;
 namespace mla {
 namespace {
 
-/// A float of 4 or 8 bits that has a sign and no infinity.
+/// A float of 4 or 8 bits that has a sign.
 struct NarrowFormat {
   int bits, mantissa, bias;
-  enum { NoNan, AllOnes, NegativeZero } nan;
+  enum { NoNan, AllOnes, NegativeZero, Ieee } nan;
 
   static std::optional<NarrowFormat> of(Type type) {
     if (isa<Float8E4M3FNType>(type))
       return {{8, 3, 7, AllOnes}};
     if (isa<Float8E4M3FNUZType>(type))
       return {{8, 3, 8, NegativeZero}};
+    if (isa<Float8E5M2FNUZType>(type))
+      return {{8, 2, 16, NegativeZero}};
+    if (isa<Float8E5M2Type>(type))
+      return {{8, 2, 15, Ieee}};
     if (isa<Float4E2M1FNType>(type))
       return {{4, 1, 1, NoNan}};
     return std::nullopt;
@@ -97,6 +101,9 @@ private:
   /// Puts the fields where an f32 has them, which is right for subnormals too, and mends the bias.
   Expr decode(Element element, NarrowFormat format) {
     Expr top = b(element.value) << 32 - format.bits * (element.index + 1);
+    // This one is the first byte of an f16.
+    if (format.nan == NarrowFormat::Ieee)
+      return (top >> 24 << 8).to(b.getI16Type()).bitcast(b.getF16Type()).toF32();
     int shift = 8 - (format.bits - 1 - format.mantissa);
     int fields = INT32_MIN | (format.sign() - 1) << (f32MantissaBits - format.mantissa);
     Expr value = (shiftSigned(top, shift) & fields).bitcast(b.getF32Type()) *
@@ -128,6 +135,7 @@ private:
     case NarrowFormat::NoNan:
       return select(isNan, 0, withSign);
     case NarrowFormat::AllOnes:
+    case NarrowFormat::Ieee:
       return select(isNan, format.sign() - 1, withSign);
     case NarrowFormat::NegativeZero:
       break;

@@ -168,17 +168,6 @@ void Distributor::visitRead(ReadOp op) {
   define(op, backend->readConstant(address, op.getType(), isForLater(op)));
 }
 
-void Distributor::visitPrefetch(PrefetchOp op) {
-  Layout layout = layoutOf(op.getOffsets());
-  for (auto [i, offset] : llvm::enumerate(values.lookup(op.getOffsets()))) {
-    Expr isWanted =
-        b(elementAt(op.getMask(), shapeOf(op.getOffsets()), combine(layout.reg, i)).value);
-    Expr pointer = advance(scalar(op.getBase()), b(offset.value));
-    b.when(both(isWanted, isFirstHolder(layout)),
-           [&] { backend->prefetch(pointer, op.getBytes()); });
-  }
-}
-
 static LogicalResult checkWholeBytes(Operation *op, int bits) {
   if (bits < 8)
     return op->emitOpError("has a layout that splits its bytes between threads");
@@ -244,22 +233,23 @@ LogicalResult Distributor::visitStore(StoreOp op) {
   return success();
 }
 
-Expr Distributor::sharedAddress(Value buffer, Value slot) {
-  auto alloc = buffer.getDefiningOp<AllocOp>();
+Expr Distributor::slotOffset(const View &view) {
+  auto alloc = view.root.getDefiningOp<AllocOp>();
   Expr address = b.i32(*alloc.getAddress());
-  return advance(sharedBase, slot ? scalar(slot) * alloc.getSlotBytes() + address : address);
+  return view.slot ? scalar(view.slot) * tileBytes(alloc.getType()) + address : address;
 }
 
 /// Lanes fill a slot in the order of its addresses, as some chips require. So the swizzle is
 /// applied to the columns that they read.
 void Distributor::visitCopy(AsyncCopyOp op) {
   SharedType type = op.getBuffer().getType();
-  SharedLayout shared = op.getBuffer().getDefiningOp<AllocOp>().getSharedLayout();
+  View view = View::of(op.getBuffer());
+  SharedLayout shared = sharedLayoutOf(view);
   CopyPlan plan = CopyPlan::of(op);
   int bits = bitsOf(type);
   auto belongsAt = [&](int place) { return shared.offsetAt(shared.unswizzled(place)); };
   auto bytesTo = [&](int place) { return shared.unswizzled(place) * bits / 8; };
-  Expr slot = sharedAddress(op.getBuffer(), op.getSlot());
+  Expr slot = slotAddress(view);
   Expr destination = advance(slot, threadOffset({}, plan.layout.wave, bytesTo).value);
   Bases repeats = without(plan.layout.reg, powers(1, plan.bytes * 8 / bits));
 
@@ -280,12 +270,12 @@ void Distributor::visitCopy(AsyncCopyOp op) {
 namespace {
 
 /// Calls `move` with the address of each instruction, and the offset of the first thread's run.
-void forEachInstruction(const SharedAccess &access, Expr base, ThreadOffset own,
+void forEachInstruction(const SharedAccess &access, Expr base, int origin, ThreadOffset own,
                         function_ref<int(int)> addressOf, function_ref<void(Expr, int)> move) {
   DenseMap<Value, Expr> pointers;
   for (int i = 0; i < 1 << access.repeats.size(); ++i) {
     int offset = combine(access.repeats, i);
-    auto [variant, immediate] = own.split(addressOf(offset));
+    auto [variant, immediate] = own.split(addressOf(origin ^ offset));
     Expr &pointer = pointers[variant];
     if (!pointer)
       pointer = advance(base, variant);
@@ -296,54 +286,65 @@ void forEachInstruction(const SharedAccess &access, Expr base, ThreadOffset own,
 } // namespace
 
 void Distributor::visitLocalLoad(LocalLoadOp op) {
-  Layout layout = layoutOf(op);
-  SharedLayout shared = op.getBuffer().getDefiningOp<AllocOp>().getSharedLayout();
+  View view = View::of(op.getBuffer());
+  Layout layout = layoutOf(op).embed(shapeOf(view.root), shapeOf(op));
+  SharedLayout shared = sharedLayoutOf(view);
   int bits = bitsOf(op.getType());
-  SharedAccess access = SharedAccess::read(layout, shared, bits, target.transposingReads);
+  SharedAccess access = SharedAccess::best(layout, shared, bits, target.transposingReads);
   auto addressOf = [&](int offset) { return shared.address(offset) * bits / 8; };
   int count = 1 << access.moved.size();
   Elements elements(layout.registers());
-  Expr base = sharedAddress(op.getBuffer(), op.getSlot());
-  forEachInstruction(access, base, threadOffset(access.lane, access.wave, addressOf), addressOf,
-                     [&](Expr pointer, int offset) {
-                       Elements run;
-                       if (!access.transposing)
-                         run = loadRun(pointer, count, elementOf(op.getType()), access.runBytes,
-                                       Source::Shared);
-                       else
-                         for (Expr word : backend->readTransposed(*access.transposing, pointer))
-                           for (int i = 0; i < 32 / bits; ++i)
-                             run.push_back({word, i});
-                       for (int i = 0; i < count; ++i)
-                         elements[layout.registerOf(offset ^ combine(access.moved, i))] = run[i];
-                     });
+  auto read = [&](Expr pointer, int offset) {
+    Elements run;
+    if (!access.transposing)
+      run = loadRun(pointer, count, elementOf(op.getType()), access.runBytes, Source::Shared);
+    else
+      for (Expr word : backend->readTransposed(*access.transposing, pointer))
+        if (bits == 32)
+          run.push_back({word.bitcast(elementOf(op.getType())), 0});
+        else
+          for (int i = 0; i < 32 / bits; ++i)
+            run.push_back({word, i});
+    for (int i = 0; i < count; ++i)
+      elements[layout.registerOf(offset ^ combine(access.moved, i))] = run[i];
+  };
+  Expr base = slotAddress(view);
+  forEachInstruction(access, base, view.origin, threadOffset(access.lane, access.wave, addressOf),
+                     addressOf, read);
   values[op] = elements;
-  if (constexpr size_t manyReadBits = 2; batchesReads && access.repeats.size() >= manyReadBits)
+  if (constexpr size_t manyReadBits = 2; op.getBatched() && access.repeats.size() >= manyReadBits)
     backend->endBatch(/*awaitsReads=*/true);
 }
 
 void Distributor::visitLocalStore(LocalStoreOp op) {
   Value tile = op.getValue();
-  Layout layout = layoutOf(tile);
-  SharedLayout shared = op.getBuffer().getDefiningOp<AllocOp>().getSharedLayout();
-  SharedAccess access = SharedAccess::plain(layout, shared, bitsOf(tile));
-  auto addressOf = [&](int offset) { return shared.address(offset) * bitsOf(tile) / 8; };
-  Operation *before = b.getBlock()->empty() ? nullptr : &b.getBlock()->back();
+  View view = View::of(op.getBuffer());
+  Layout layout = layoutOf(tile).embed(shapeOf(view.root), shapeOf(tile));
+  SharedLayout shared = sharedLayoutOf(view);
+  int bits = bitsOf(tile);
+  SharedAccess access = contains(layout.lane, 0)
+                            ? SharedAccess::plain(layout, shared, bits)
+                            : SharedAccess::best(layout, shared, bits, target.transposingWrites);
+  auto addressOf = [&](int offset) { return shared.address(offset) * bits / 8; };
+  auto write = [&](Expr pointer, int offset) {
+    Elements run;
+    for (int i = 0; i < 1 << access.moved.size(); ++i)
+      run.push_back(values[tile][layout.registerOf(offset ^ combine(access.moved, i))]);
+    if (!access.transposing)
+      return storeRun(pointer, run, elementOf(tile), access.runBytes, /*isShared=*/true);
+    if (bits == 32)
+      for (Element &each : run)
+        each.value = b(each.value).bitcast(b.getI32Type());
+    backend->writeTransposed(*access.transposing, pointer, wordsOf(run, bits));
+  };
   Layout writers = layout;
   if (op.getAgreed() && backend->storesFromAllLanes())
     writers.lane = powers(1, target.waveSize);
   b.when(isFirstHolder(writers), [&] {
-    Expr base = sharedAddress(op.getBuffer(), op.getSlot());
-    forEachInstruction(
-        access, base, threadOffset(access.lane, access.wave, addressOf), addressOf,
-        [&](Expr pointer, int offset) {
-          Elements run;
-          for (int i = 0; i < 1 << access.moved.size(); ++i)
-            run.push_back(values[tile][layout.registerOf(offset ^ combine(access.moved, i))]);
-          storeRun(pointer, run, elementOf(tile), access.runBytes, /*isShared=*/true);
-        });
+    Expr base = slotAddress(view);
+    forEachInstruction(access, base, view.origin, threadOffset(access.lane, access.wave, addressOf),
+                       addressOf, write);
   });
-  publish(op, before);
 }
 
 } // namespace mla

@@ -172,6 +172,43 @@ void Distributor::visitMove(Value source, Value result) {
   values[result] = moved;
 }
 
+void Distributor::visitSlice(SliceOp op) {
+  Layout from = layoutOf(op.getSource()), to = layoutOf(op);
+  Shape whole = shapeOf(op.getSource());
+  int origin = op.getRow() * whole.cols + op.getColumn();
+  Elements held = values[op.getSource()];
+  for (int i = 0; i < to.registers(); ++i)
+    values[op].push_back(
+        held[from.registerOf(origin + whole.embed(combine(to.reg, i), shapeOf(op)))]);
+}
+
+/// Where only some threads hold the block, the others keep their words.
+void Distributor::visitInsert(InsertOp op) {
+  Shape whole = shapeOf(op), block = shapeOf(op.getPart());
+  Layout layout = layoutOf(op), ofPart = layoutOf(op.getPart()).embed(whole, block);
+  int origin = op.getRow() * whole.cols + op.getColumn();
+  ThreadOffset own = threadOffset(
+      layout.lane, layout.wave, [&](int basis) { return whole.within(basis, block) ? 0 : basis; });
+  auto registerOf = [&](int i) { return layout.registerOf(origin ^ combine(ofPart.reg, i)); };
+  Elements part = values[op.getPart()], result = values[op.getWhole()];
+  int bits = bitsOf(op), each = isPacked(elementOf(op)) ? std::min<int>(32 / bits, part.size()) : 1;
+  for (int first = 0; own.mask != 0 && first < ofPart.registers(); first += each) {
+    Elements kept;
+    for (int i = first; i < first + each; ++i)
+      kept.push_back(result[registerOf(i)]);
+    auto wordOf = [&](ArrayRef<Element> run) { return backend->pack(run, bits); };
+    Expr word = select(equal(own.value, origin & own.mask),
+                       isPacked(elementOf(op)) ? wordOf(ArrayRef(part).slice(first, each))
+                                               : b(part[first].value),
+                       isPacked(elementOf(op)) ? wordOf(kept) : b(kept.front().value));
+    for (int i = 0; i < each; ++i)
+      part[first + i] = {word, i};
+  }
+  for (auto [i, element] : llvm::enumerate(part))
+    result[registerOf(i)] = element;
+  values[op] = result;
+}
+
 SmallVector<Exprs> Distributor::packedMagnitudes(ReduceOp op) {
   auto magnitude = op.getSource().getDefiningOp<math::AbsFOp>();
   auto widened = magnitude ? magnitude.getOperand().getDefiningOp<arith::ExtFOp>() : nullptr;
@@ -288,13 +325,8 @@ void Distributor::visitMma(MmaOp op) {
                               bitsOf(op.getOperand(which)));
     return entry->second;
   };
-  auto coordinates = [&](Dim dim) {
-    Bases bases = tiling.repeats(dim, shape), all;
-    for (int i = 0; i < 1 << bases.size(); ++i)
-      all.push_back(combine(bases, i));
-    return all;
-  };
-  if (batchesReads) {
+  auto coordinates = [&](Dim dim) { return spanOf(tiling.repeats(dim, shape)); };
+  if (op.getBatched()) {
     for (int k : coordinates(DimK))
       for (int n : coordinates(DimN))
         operand(1, bElements, atom.b, shape.offsetInB(k, n));

@@ -47,12 +47,12 @@ public:
   bool hasDynamicShared() const override { return false; }
   StringRef deviceScope() const override { return "agent"; }
 
-  Expr threadId() override { return call("rocdl.workitem.id.x", i32, {}); }
+  Expr threadId() override { return b.value<ROCDL::ThreadIdXOp>(i32); }
   Expr workgroupId(int axis) override {
-    return call(axis ? "rocdl.workgroup.id.y" : "rocdl.workgroup.id.x", i32, {});
+    return axis ? b.value<ROCDL::BlockIdYOp>(i32) : b.value<ROCDL::BlockIdXOp>(i32);
   }
-  Expr uniform(Expr word) override { return call("rocdl.readfirstlane", i32, word); }
-  Expr laneZero() override { return assembly("v_mov_b32 $0, 0", "=v", i32, {}); }
+  Expr uniform(Expr word) override { return b.value<ROCDL::ReadfirstlaneOp>(i32, word); }
+  Expr laneZero() override { return assembly(b, "v_mov_b32 $0, 0", "=v", i32, {}); }
 
   Expr shuffleXor(Expr word, int mask) override {
     constexpr int quadSwapNeighbours = 0xb1, quadSwapPairs = 0x4e, rowRotate8 = 0x128;
@@ -63,8 +63,8 @@ public:
       return b.value<ROCDL::DPPUpdateOp>(i32, word, word, control, 0xf, 0xf, true);
     // ds_swizzle takes an AND mask in bits 0 to 4 and an XOR mask in bits 10 to 14.
     if (mask < 32)
-      return call("rocdl.ds_swizzle", i32, {word, b.i32(mask << 10 | 0x1f)});
-    return call("rocdl.ds_bpermute", i32, {((threadId() & 63) ^ mask) * 4, word});
+      return b.value<ROCDL::DsSwizzleOp>(i32, word, b.i32(mask << 10 | 0x1f));
+    return b.value<ROCDL::DsBpermuteOp>(i32, ((threadId() & 63) ^ mask) * 4, word);
   }
 
   Expr reduceLanes(Expr value, int mask, Combiner combiner) override {
@@ -76,11 +76,10 @@ public:
       if (!(mask & bit))
         continue;
       Expr word = value.bitcast(i32);
+      Type pair = structOf(2, i32);
       Exprs both =
-          fieldsOf(call("rocdl.permlane" + Twine(bit) + ".swap",
-                        LLVM::LLVMStructType::getLiteral(b.getContext(), {i32, i32}), {word, word},
-                        {b.getNamedAttr("fi", b.getBoolAttr(false)),
-                         b.getNamedAttr("boundControl", b.getBoolAttr(false))}));
+          fieldsOf(bit == 16 ? b.value<ROCDL::Permlane16SwapOp>(pair, word, word, false, false)
+                             : b.value<ROCDL::Permlane32SwapOp>(pair, word, word, false, false));
       value =
           combineWith(combiner, both[0].bitcast(value.getType()), both[1].bitcast(value.getType()));
     }
@@ -88,17 +87,17 @@ public:
   }
 
   Expr anyLane(Expr condition) override {
-    return unequal(call("rocdl.ballot", b.getI64Type(), condition), 0);
+    return unequal(b.value<ROCDL::BallotOp>(b.getI64Type(), condition), 0);
   }
 
   Expr permute(Expr low, Expr high, std::array<int, 4> bytes) override {
     int selector = bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24;
-    return intrinsic("llvm.amdgcn.perm", i32, {high, low, b.i32(selector)});
+    return intrinsic(b, "llvm.amdgcn.perm", i32, {high, low, b.i32(selector)});
   }
 
-  Expr exp2(Expr value) override { return call("rocdl.exp2", value.getType(), value); }
-  Expr log2(Expr value) override { return call("rocdl.log", value.getType(), value); }
-  Expr reciprocal(Expr value) override { return call("rocdl.rcp", value.getType(), value); }
+  Expr exp2(Expr value) override { return b.value<ROCDL::ROCDLExp2>(value.getType(), value); }
+  Expr log2(Expr value) override { return b.value<ROCDL::ROCDLLog>(value.getType(), value); }
+  Expr reciprocal(Expr value) override { return b.value<ROCDL::ROCDLRcp>(value.getType(), value); }
 
   /// Each instruction converts two neighbours of a word.
   Elements widen(const Elements &source, Type from, Type to, const Elements &scales) override {
@@ -106,7 +105,8 @@ public:
     if (isFp4 && !scaled && target.nativeFp8 == ElementType::FP8Fnuz && to.isBF16() &&
         !scales.empty())
       return widenFp4ByTable(source, scales);
-    bool isNative = isFp4 ? scaled : elementTypeOf(from) == target.nativeFp8;
+    bool isE5m2 = elementTypeOf(from) == target.nativeE5m2;
+    bool isNative = isFp4 ? scaled : elementTypeOf(from) == target.nativeFp8 || isE5m2;
     if (!isNative || (to.isF32() ? isFp4 || !scales.empty() : !scaled || bitsOf(to) != 16))
       return {};
 
@@ -118,15 +118,11 @@ public:
       Exprs &converted = pairs[{element.value, pair, scale}];
       if (converted.empty() && to.isF32())
         converted = scalarsOf(
-            b.value<ROCDL::CvtPkF32Fp8Op>(VectorType::get(2, to), element.value, pair != 0));
+            isE5m2
+                ? b.value<ROCDL::CvtPkF32Bf8Op>(VectorType::get(2, to), element.value, pair != 0)
+                : b.value<ROCDL::CvtPkF32Fp8Op>(VectorType::get(2, to), element.value, pair != 0));
       else if (converted.empty())
-        converted = {
-            reinterpret(call(Twine("rocdl.cvt.scalef32.pk.") + (to.isF16() ? "f16" : "bf16") +
-                                 (isFp4 ? ".fp4" : ".fp8"),
-                             VectorType::get(2, to), {b(element.value), scale},
-                             isFp4 ? b.getNamedAttr("srcSelIndex", b.getI32IntegerAttr(pair))
-                                   : b.getNamedAttr("srcLoHiSel", b.getBoolAttr(pair != 0))),
-                        i32)};
+        converted = {reinterpret(widenPair(b(element.value), pair, scale, from, to), i32)};
       result.push_back(to.isF32() ? Element{converted[element.index % 2], 0}
                                   : Element{converted[0], element.index % 2});
     }
@@ -135,41 +131,56 @@ public:
   }
 
   Expr narrow(ArrayRef<Expr> values, Type to) override {
-    if (elementTypeOf(to) != target.nativeFp8)
-      return {};
-    Value low =
-        b.make<ROCDL::CvtPkFp8F32Op>(i32, values[0], values[1], b.make<LLVM::PoisonOp>(i32), false);
-    return b.value<ROCDL::CvtPkFp8F32Op>(i32, values[2], values[3], low, true);
+    return elementTypeOf(to) == target.nativeFp8    ? narrowWith<ROCDL::CvtPkFp8F32Op>(values)
+           : elementTypeOf(to) == target.nativeE5m2 ? narrowWith<ROCDL::CvtPkBf8F32Op>(values)
+                                                    : Expr();
   }
 
   Exprs multiply(const MatrixInstruction &instruction, const Exprs &left, const Exprs &right,
                  const Exprs &c, Element scale) override {
     constexpr int fp4Format = 4, unitScale = 127;
-    StringRef name = StringRef(instruction.name).split(':').first;
-    bool hasFormats = name.ends_with("f8f6f4");
+    int formatOfA = instruction.a == ElementType::E5M2;
+    int depth = instruction.atom.size[DimK];
+    bool hasFormats = depth == 128;
     auto operand = [&](const Exprs &words) {
       if (hasFormats)
         return vectorOf(words);
-      Type element = name.ends_with(".1k") ? Type(b.getI16Type())
-                                           : typeOf(b.getContext(), instruction.operands);
-      return reinterpret(vectorOf(words), name.ends_with("fp8")
+      Type element = depth == 16 && instruction.a == ElementType::BF16
+                         ? Type(b.getI16Type())
+                         : typeOf(b.getContext(), instruction.a);
+      return reinterpret(vectorOf(words), bitsOf(element) == 8
                                               ? Type(b.getI64Type())
                                               : VectorType::get(2 * words.size(), element));
     };
     Exprs operands{operand(right), operand(left), vectorOf(c)};
     // Zero modifiers mean fp8 operands, no broadcast, and the form that takes no scales.
-    if (instruction.isScaled)
-      operands.append({b.i32(fp4Format), b.i32(0), b.i32(scale.index), b(scale.value), b.i32(0),
-                       b.i32(unitScale)});
+    if (instruction.isScaled())
+      operands.append({b.i32(fp4Format), b.i32(formatOfA), b.i32(scale.index), b(scale.value),
+                       b.i32(0), b.i32(unitScale)});
+    else if (hasFormats)
+      operands.append({b.i32(0), b.i32(formatOfA), b.i32(0), b.i32(0), b.i32(0), b.i32(0)});
     else
-      operands.append(hasFormats ? 6 : 3, b.i32(0));
-    return scalarsOf(call("rocdl." + name, operands[2].getType(), operands));
+      operands.append(3, b.i32(0));
+    using namespace ROCDL;
+    switch (hasFormats ? ElementType::FP4 : instruction.a) {
+    case ElementType::FP4:
+      return mfma<mfma_scale_f32_16x16x128_f8f6f4>(operands);
+    case ElementType::BF16:
+      return depth == 16 ? mfma<mfma_f32_16x16x16bf16_1k>(operands)
+                         : mfma<mfma_f32_16x16x32_bf16>(operands);
+    case ElementType::F16:
+      return depth == 16 ? mfma<mfma_f32_16x16x16f16>(operands)
+                         : mfma<mfma_f32_16x16x32_f16>(operands);
+    default:
+      return instruction.a == instruction.b ? mfma<mfma_f32_16x16x32_fp8_fp8>(operands)
+                                            : mfma<mfma_f32_16x16x32_fp8_bf8>(operands);
+    }
   }
 
   /// Only MFMAs of one kind hand a sum straight on (table 38), but LLVM 22 lets any two do so.
   Exprs handOver(const Exprs &sums) override {
     Expr vector = vectorOf(sums);
-    return scalarsOf(assembly("s_nop 9", "=v,0", vector.getType(), vector));
+    return scalarsOf(assembly(b, "s_nop 9", "=v,0", vector.getType(), vector));
   }
 
   /// Through the constant address space this is a scalar load, which does not queue behind copies.
@@ -183,8 +194,9 @@ public:
   bool masksCopies(int offsetBits) const override { return offsetBits == 32; }
 
   Expr loadMasked(Expr base, Expr offset, int immediate, Expr isPresent, Type type) override {
-    return call("rocdl.raw.ptr.buffer.load", type,
-                {describe(base), masked(offset, isPresent) + immediate, b.i32(0), b.i32(0)});
+    return b.value<ROCDL::RawPtrBufferLoadOp>(type, describe(base),
+                                              masked(offset, isPresent) + immediate, b.i32(0),
+                                              b.i32(0), nullptr, nullptr, nullptr);
   }
 
   void copy(const Copy &copy) override {
@@ -198,10 +210,10 @@ public:
                                      nullptr);
       return;
     }
-    op("rocdl.raw.ptr.buffer.load.lds", {},
-       {describe(copy.base), destination, b.i32(copy.bytes), masked(copy.offset, copy.isPresent),
-        b.i32(copy.immediate - immediate), b.i32(immediate), b.i32(0)},
-       b.getNamedAttr("alias_scopes", copyScopes));
+    Expr resource = describe(copy.base), offset = masked(copy.offset, copy.isPresent);
+    b.make<ROCDL::RawPtrBufferLoadLdsOp>(resource, destination, b.i32(copy.bytes), offset,
+                                         b.i32(copy.immediate - immediate), b.i32(immediate),
+                                         b.i32(0), copyScopes, nullptr, nullptr);
   }
 
   /// Loads return in order, so a group has landed when only the later ones' are outstanding.
@@ -213,10 +225,12 @@ public:
 
   Exprs readTransposed(const TransposingRead &read, Expr pointer) override {
     Type words = VectorType::get(2, i32);
-    Operation *load = op("rocdl." + read.name,
-                         read.unitBits == 16 ? VectorType::get(4, b.getI16Type()) : words, pointer);
-    annotateShared(load);
-    return scalarsOf(reinterpret(b(load->getResult(0)), words));
+    Expr loaded =
+        read.unitBits == 16
+            ? b.value<ROCDL::ds_read_tr16_b64>(VectorType::get(4, b.getI16Type()), pointer, nullptr,
+                                               copyScopes, nullptr)
+            : b.value<ROCDL::ds_read_tr8_b64>(words, pointer, nullptr, copyScopes, nullptr);
+    return scalarsOf(reinterpret(loaded, words));
   }
 
   void endBatch(bool awaitsReads) override {
@@ -232,10 +246,10 @@ public:
   }
 
   void barrier(bool ordersGlobal) override {
-    assembly("", "", {}, {});
+    assembly(b, "", "", {}, {});
     waitCounters(ordersGlobal ? 0 : maxVmcnt, 0);
     b.make<ROCDL::SBarrierOp>();
-    assembly("", "", {}, {});
+    assembly(b, "", "", {}, {});
   }
 
   /// A write-back or an invalidation is done only when vmcnt says so. LLVM drops its own wait for
@@ -249,6 +263,30 @@ private:
   ArrayAttr copyScopes;
   DenseMap<std::pair<Value, int>, Expr> scaleWords;
 
+  template <typename Op>
+  Exprs mfma(const Exprs &operands) {
+    return scalarsOf(b.value<Op>(operands[2].getType(), valuesOf(operands)));
+  }
+
+  Expr widenPair(Expr word, int pair, Expr scale, Type from, Type to) {
+    using namespace ROCDL;
+    Type type = VectorType::get(2, to);
+    if (isa<Float4E2M1FNType>(from))
+      return to.isF16() ? b.value<CvtScaleF32PkF16Fp4Op>(type, word, scale, pair)
+                        : b.value<CvtScaleF32PkBf16Fp4Op>(type, word, scale, pair);
+    if (isa<Float8E5M2Type>(from))
+      return to.isF16() ? b.value<CvtScaleF32PkF16Bf8Op>(type, word, scale, pair != 0)
+                        : b.value<CvtScaleF32PkBf16Bf8Op>(type, word, scale, pair != 0);
+    return to.isF16() ? b.value<CvtScaleF32PkF16Fp8Op>(type, word, scale, pair != 0)
+                      : b.value<CvtScaleF32PkBf16Fp8Op>(type, word, scale, pair != 0);
+  }
+
+  template <typename Op>
+  Expr narrowWith(ArrayRef<Expr> values) {
+    Value low = b.make<Op>(i32, values[0], values[1], b.make<LLVM::PoisonOp>(i32), false);
+    return b.value<Op>(i32, values[2], values[3], low, true);
+  }
+
   /// vmcnt is in bits 0 to 3 and 14 to 15, expcnt in 4 to 6, and lgkmcnt in 8 to 11.
   void waitCounters(int vmcnt, int lgkmcnt) {
     b.make<ROCDL::SWaitcntOp>((vmcnt & 15) | (vmcnt >> 4) << 14 | 7 << 4 | lgkmcnt << 8);
@@ -257,9 +295,9 @@ private:
   Expr describe(Expr base) {
     // The last word of the descriptor asks for 32-bit data, and nothing else.
     constexpr int format = 0x27000;
-    return call("rocdl.make.buffer.rsrc",
-                LLVM::LLVMPointerType::get(b.getContext(), bufferAddressSpace),
-                {base, b.constant(b.getI16Type(), 0), b.i64(INT32_MAX), b.i32(format)});
+    return b.value<ROCDL::MakeBufferRsrcOp>(b.getType<LLVM::LLVMPointerType>(bufferAddressSpace),
+                                            base, b.constant(b.getI16Type(), 0), b.i64(INT32_MAX),
+                                            b.i32(format));
   }
 
   static Expr masked(Expr offset, Expr isPresent) {
@@ -291,7 +329,8 @@ private:
       Expr &codes = words[{element.value, parity}];
       if (!codes) {
         Expr magnitudes = (b(element.value) >> 4 * parity) & 0x07070707;
-        codes = intrinsic("llvm.amdgcn.perm", i32, {b.i32(highCodes), b.i32(lowCodes), magnitudes});
+        codes =
+            intrinsic(b, "llvm.amdgcn.perm", i32, {b.i32(highCodes), b.i32(lowCodes), magnitudes});
         Expr isNonZero = codes + 0x7f7f7f7f;
         codes = codes | ((b(element.value) << 4 * (1 - parity)) & isNonZero & signs);
       }

@@ -111,6 +111,11 @@ private:
       fail(MLAC_COMPILE_FAILED, ptxas, " failed: ", status < 0 ? error : folder.read("log"));
     kernel.object = folder.read("kernel.cubin");
     std::string report = folder.read("log");
+    // These notes say that products were made to wait for each other, or roles left without their
+    // registers.
+    for (StringRef line : split(report, '\n'))
+      if (line.contains("Potential Performance Loss"))
+        fail(MLAC_COMPILE_FAILED, "ptxas gives up speed: ", line.split("Loss: ").second.str());
     kernel.resources.vectorRegisters = numberIn(report, "Used ([0-9]+) registers");
     kernel.resources.spilledBytes = numberIn(report, "([0-9]+) bytes spill stores");
   }

@@ -24,7 +24,7 @@ _PLACEHOLDER = "{}  # The exporter fills this in."
 
 # What the template's launcher sets. It leaves a null qo_indptr and a null LSE.
 _KNOWN_PARAMS = re.compile(
-    r"workgroups|sm_scale|scratch(\.counters)?|(q|out|lse)(\.(size0|stride[01]))?|batch\.(size|kv_indptr|qo_indptr)"
+    r"workgroups|sm_scale|scratch|(q|out|lse)(\.(size0|stride[01]))?|batch\.(size|kv_indptr|qo_indptr)"
     r"|kv(\.(pages|page_stride|token_stride|scale|scale_stride))?|batch\.(indices(_size|_stride)?|last_page_len|lengths)"
 )
 
@@ -57,6 +57,7 @@ def _spec(cache: str, batch: int, length: int) -> dict[str, Any]:
         "soft_cap": False,
         "sinks": False,
         "static_scale": False,
+        "variant": "",
         "batch_hint": batch,
         "length_hint": length,
     }
@@ -92,11 +93,11 @@ def export(cache: str, shapes: list[tuple[int, int]]) -> str:
         found = find(spec)
         if found is None:
             raise Error(f"the compiler made no kernel for {batch}x{length}")
-        launch = found[0]["launch"]
+        launch, reduce = found[0]["launch"], found[0]["reduce"]
         if unknown := [param["name"] for param in launch["params"] if not _KNOWN_PARAMS.fullmatch(param["name"])]:
             raise Error(f"the kernel takes {', '.join(unknown)}, which the submission's launcher does not set")
         index = objects.setdefault(found[1], len(objects))
-        kernels.append({"batch": batch, "length": length, "object": index, "launch": launch})
+        kernels.append({"batch": batch, "length": length, "object": index, "launch": launch, "reduce": reduce})
     encoded = [base64.b64encode(zlib.compress(code, 9)).decode() for code in objects]
     filling = pprint.pformat({"cache": cache, "kernels": kernels, "objects": encoded}, width=120, sort_dicts=False)
     return _DIRECTIVES + Path(__file__).with_name("_submission.py").read_text().replace(_PLACEHOLDER, filling)

@@ -61,30 +61,28 @@ class _Launch:
         kernel = min(_EXPORT["kernels"], key=doublings)
         launch = kernel["launch"]
         self._code = zlib.decompress(base64.b64decode(_EXPORT["objects"][kernel["object"]]))
-        module, function, units = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int()
+        module, units = ctypes.c_void_p(), ctypes.c_int()
         _call("hipModuleLoadData", ctypes.byref(module), self._code)
-        _call("hipModuleGetFunction", ctypes.byref(function), module, launch["symbol"].encode())
         _call("hipDeviceGetAttribute", ctypes.byref(units), _COMPUTE_UNIT_COUNT, device.index or 0)
 
         places = units.value * launch["workgroups_per_unit"] // launch["row_blocks"]
         grid = launch["workgroups"] or _even_grid(max(1, min(places, _MAX_WORKGROUPS)), batch)
-        workgroups = grid * launch["row_blocks"]
-        self.buffers = {
-            name: torch.zeros(max(workgroups * launch[size], 16), dtype=torch.uint8, device=device)
-            for name, size in (
-                ("scratch", "scratch_bytes_per_workgroup"),
-                ("scratch.counters", "counter_bytes_per_workgroup"),
-            )
-        }
+        scratch_bytes = grid * launch["row_blocks"] * launch["scratch_bytes_per_workgroup"]
+        self.buffers = {"scratch": torch.empty(max(scratch_bytes, 16), dtype=torch.uint8, device=device)}
 
         # A 32-bit parameter reads the low half of its value.
-        self._values = {
-            param["name"]: ctypes.c_float() if param["type"] == "f32" else ctypes.c_int64()
-            for param in launch["params"]
-        }
-        params = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values.values()))
-        shape = (grid, launch["row_blocks"], 1, launch["threads"], 1, 1, launch["dynamic_shared_bytes"])
-        self.arguments = (function, *shape, None, params, None)
+        self._values: dict[str, Any] = {}
+        self.launches = []
+        for each in filter(None, (launch, kernel["reduce"])):
+            function = ctypes.c_void_p()
+            _call("hipModuleGetFunction", ctypes.byref(function), module, each["symbol"].encode())
+            values = [
+                self._values.setdefault(param["name"], ctypes.c_float() if param["type"] == "f32" else ctypes.c_int64())
+                for param in each["params"]
+            ]
+            params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            shape = (grid, each["row_blocks"], 1, each["threads"], 1, 1, each["dynamic_shared_bytes"])
+            self.launches.append((function, *shape, None, params, None))
         self.set(
             {
                 "workgroups": grid,
@@ -113,7 +111,8 @@ class _Launch:
         for tensor in on_host:
             _call("hipHostRegister", ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes), 0)
         try:
-            _call("hipModuleLaunchKernel", *self.arguments)
+            for arguments in self.launches:
+                _call("hipModuleLaunchKernel", *arguments)
         finally:
             for tensor in on_host:
                 _call("hipHostUnregister", ctypes.c_void_p(tensor.data_ptr()))

@@ -165,12 +165,11 @@ TEST_F(Hopper, CheckNamesTheFault) {
 TEST(Targets, TheDeepestInstructionThatFitsIsChosen) {
   for (const TargetInfo &target : allTargets())
     for (const MatrixInstruction &each : target.matrix) {
-      EXPECT_EQ(each.waves > 1
-                    ? target.findGroupMatrix(each.operands)
-                    : target.findMatrix(each.operands, each.atom.size[DimK], each.isScaled),
+      EXPECT_EQ(each.waves > 1 ? target.findGroupMatrix(each.a)
+                               : target.findMatrix(each.a, each.b, each.atom.size[DimK]),
                 &each)
           << each.name;
-      EXPECT_EQ(target.findMatrix(each.operands, 1), nullptr);
+      EXPECT_EQ(target.findMatrix(each.a, 1), nullptr);
     }
 }
 

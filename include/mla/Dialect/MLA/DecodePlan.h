@@ -1,97 +1,83 @@
-// What the passes that take a decode apart have to agree on. All of it follows from the kernel's
-// target, schedule and argument types, so each pass works it out anew.
+// What follows from a decode's spec and schedule: its number formats, its products and their
+// layouts, and its roles. The passes build from it, and the cost model asks it.
 
 #ifndef MLA_DIALECT_MLA_DECODEPLAN_H
 #define MLA_DIALECT_MLA_DECODEPLAN_H
 
-#include "mla/Dialect/MLA/MLA.h"
-#include "mla/Dialect/Tile/Builder.h"
+#include "mla/Dialect/MLA/CacheParts.h"
+#include "mla/Dialect/MLA/Schedule.h"
+#include "mla/Target/TargetInfo.h"
 
 namespace mla {
 
-inline constexpr double log2e = 1.4426950408889634;
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
-/// Stands in for −inf as a running maximum, where differences must stay defined.
-inline constexpr double lowestScore = -1e30;
+/// Q stays in registers in slices of so many channels.
+inline constexpr int heldGranule = 64;
 
-/// Fails, with a diagnostic, unless mla-select-schedule has run.
-mlir::FailureOr<Schedule> requireSchedule(mlir::func::FuncOp kernel);
+/// Q is a sum of `terms` values of type `query` (a hi/lo split), and each multiplies the keys.
+struct ScoreTypes {
+  ElementType query, keys;
+  int terms;
+};
 
-/// The rows of one sequence that a tile of row numbers stands for.
-struct QueryRows {
-  tile::Expr query, head, isPresent;
+struct KvSource {
+  KvFormat format;
+  int pageSize;
+  CacheParts parts;
+  ScoreTypes latent = {}, rotary = {};
 
-  /// `row` counts within this workgroup's block of `blockRows`.
-  static QueryRows of(tile::Expr row, tile::Expr queries, int heads, int maxQueries, int blockRows);
-  /// Byte offsets into the `[tokens, heads, ...]` argument called `name`.
-  tile::Expr offsets(llvm::StringRef name, tile::Expr firstQuery) const;
+  const ScoreTypes &types(bool isRotary) const { return isRotary ? rotary : latent; }
+  const CachePart *part(bool isRotary) const { return parts.find(isRotary ? "rotary" : "latent"); }
+  /// The scales that cannot be applied exactly to the keys, and so multiply each block's sum.
+  const CachePart *sumScales() const;
+  /// The bytes of one token in a pipe.
+  int tokenBytes() const;
+};
+
+/// A matrix product, and how the waves share it.
+struct Product {
+  const MatrixInstruction *instruction;
+  MatmulShape shape;
+  Tiling tiling;
+  int depth = 0; ///< Of the slices in which a warpgroup takes an operand from registers; 0 if none.
+  int width = 0; ///< The columns that the warpgroups cover with one such product; 0 for all.
+
+  std::array<Layout, 3> layouts() const { return tiling.layouts(instruction->atom, shape); }
 };
 
 struct DecodePlan {
-  const TargetInfo *target;
+  DecodePlan(const KernelSpec &spec, const Schedule &schedule);
+
+  KernelSpec spec;
   Schedule schedule;
-  CacheType cache;
-  BatchType batch;
-  int heads;
-  ElementType queryType;
-  Arithmetic arithmetic;
+  const TargetInfo *target;
+  std::vector<KvSource> sources;
+  ElementType valueType; ///< Of P and V.
+  int valueExponent = 0; ///< V is widened times 2 to this power.
 
-  static mlir::FailureOr<DecodePlan> of(mlir::func::FuncOp kernel);
+  /// Why the schedule cannot serve the spec; empty if it can. What follows needs one that can.
+  std::string check() const;
 
-  mlir::Type typeOf(ElementType type) const { return tile::typeOf(cache.getContext(), type); }
-  int rowBlocks() const { return ceilDiv(heads * batch.getQueries(), schedule.rows); }
+  int rowBlocks() const { return ceilDiv(spec.heads * spec.maxQueries, schedule.rows); }
   Shape scoreShape() const { return {schedule.rows, schedule.tokens}; }
-  Shape valueShape() const { return {schedule.rows, paddedLatent(cache.getLatent())}; }
-  QueryRows rowsOf(tile::Expr row, tile::Expr queries) const {
-    return QueryRows::of(row, queries, heads, batch.getQueries(), schedule.rows);
-  }
+  Shape valueShape() const { return {schedule.rows, paddedLatent(spec.latent)}; }
 
-  /// A matrix product, and how the waves share it.
-  struct Product {
-    const MatrixInstruction *instruction;
-    MatmulShape shape;
-    Tiling tiling;
-    bool isLead = false;
-
-    std::array<Layout, 3> layouts() const { return tiling.layouts(instruction->atom, shape); }
-    tile::Expr multiply(tile::Expr a, tile::Expr b, tile::Expr c, mlir::Value scales = {}) const;
-  };
   /// Q times K, over the latent or the rotary part.
-  Product scoreProduct(bool isRotary) const;
+  Product scoreProduct(int source = 0, bool isRotary = false) const;
   /// P times V.
-  Product valueProduct() const;
+  Product valueProduct(int source = 0) const;
   /// Where the softmax works on the scores.
   Layout softmaxLayout() const;
-  /// The sums of the weights. Threads may keep theirs apart, and add them once, at the end.
+  /// Each thread keeps its own sums of the weights, and they are added once, at the end.
   Shape sumShape() const;
+
+  /// The rows of the boxes in which TMA copies a part; 0 if threads copy it.
+  int boxRows(const KvSource &source, const CachePart &part) const;
+  int producerWaves() const;
+  int producerRegisters() const { return producerWaves() == 1 ? 24 : 40; }
 };
 
-/// Runs `lower` on each of the kernel's ops of the given kinds, with a builder that stands before
-/// it, and replaces the op by what that gives.
-template <typename... Ops, typename Lower>
-mlir::LogicalResult lowerEach(mlir::func::FuncOp kernel, Lower lower) {
-  llvm::SmallVector<mlir::Operation *> ops;
-  kernel.walk([&](mlir::Operation *op) {
-    if (llvm::isa<Ops...>(op))
-      ops.push_back(op);
-  });
-  if (ops.empty())
-    return mlir::success();
-  mlir::FailureOr<DecodePlan> plan = DecodePlan::of(kernel);
-  if (failed(plan))
-    return mlir::failure();
-  for (mlir::Operation *op : ops) {
-    tile::Builder b(op);
-    tile::Exprs results;
-    (void)((llvm::isa<Ops>(op) && (results = lower(b, *plan, llvm::cast<Ops>(op)), true)) || ...);
-    llvm::SmallVector<mlir::Value> values = tile::valuesOf(results);
-    if (!llvm::equal(mlir::ValueRange(values).getTypes(), op->getResultTypes()))
-      return op->emitOpError("has types that do not fit the kernel's schedule and arguments");
-    op->replaceAllUsesWith(values);
-    op->erase();
-  }
-  return mlir::success();
-}
+/// Why `schedule` cannot serve `spec`, for a kernel of any op; empty if it can.
+std::string checkSchedule(const Schedule &schedule, const KernelSpec &spec);
 
 } // namespace mla
 

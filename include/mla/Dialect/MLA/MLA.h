@@ -3,10 +3,37 @@
 #ifndef MLA_DIALECT_MLA_MLA_H
 #define MLA_DIALECT_MLA_MLA_H
 
+#include "mla/Dialect/MLA/CacheParts.h"
 #include "mla/Dialect/MLA/Schedule.h"
-#include "mla/Dialect/Tile/Tile.h"
+#include "mla/Dialect/Tile/Builder.h"
+
+namespace mla {
+
+/// A sequence's query tokens. The last one is at position `length − 1`.
+struct Queries {
+  tile::Expr first, count, length;
+
+  tile::Expr firstPosition() const { return length - count; }
+};
+
+/// Positions from `begin` up to `end`. A null bound is none.
+struct Span {
+  tile::Expr begin, end;
+};
+
+/// What each score stands for, as tiles that broadcast to the scores' shape.
+struct ScoreIndex {
+  tile::Expr head;
+  tile::Expr query; ///< It counts from the sequence's first query token.
+  tile::Expr queryPosition, keyPosition;
+};
+
+bool isProblem(mlir::Value value);
+
+} // namespace mla
 
 #include "mla/Dialect/MLA/MLADialect.h.inc"
+#include "mla/Dialect/MLA/MLAInterfaces.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "mla/Dialect/MLA/MLAAttrs.h.inc"
 #define GET_TYPEDEF_CLASSES
@@ -20,33 +47,32 @@ namespace mla {
 inline constexpr llvm::StringLiteral scheduleAttrName = "mla.schedule";
 /// On a kernel: the JSON of the KernelSpec under which a bundle lists it.
 inline constexpr llvm::StringLiteral specAttrName = "mla.spec";
+/// On a kernel whose launch op has been taken apart: `digestOf` it, as it was then.
+inline constexpr llvm::StringLiteral digestAttrName = "mla.digest";
+
+/// A hash of the attributes that the passes must all see alike.
+mlir::StringAttr digestOf(mlir::Operation *kernel);
 
 /// The limits on sizes are those of kernel specs, and stand there alone.
 mlir::LogicalResult verifySpec(llvm::function_ref<mlir::InFlightDiagnostic()> emitError,
                                const KernelSpec &spec);
 
 bool isLaunch(mlir::Operation *op);
-/// What a launch op computes. The target and the hints are left at their defaults.
+/// What a launch op or an mla.problem computes. The target, the hints and the functions that a spec
+/// has as text are left at their defaults.
 KernelSpec specOf(mlir::Operation *launch);
-/// The names of a launch op's operands in the kernel ABI.
-llvm::SmallVector<llvm::StringRef> rolesOf(mlir::Operation *launch);
-/// A module with the one kernel that `spec` describes.
+/// What a launch op takes from the kernel's caller, with the names that the kernel ABI has for
+/// them.
+llvm::SmallVector<std::pair<mlir::Value, std::string>> inputsOf(mlir::Operation *launch);
+/// A module with the one kernel that `spec` describes; null, after a diagnostic, if its text is
+/// bad.
 mlir::OwningOpRef<mlir::ModuleOp> buildKernel(mlir::MLIRContext *context, const KernelSpec &spec);
 
-/// One run of columns of a cached token.
-struct CachePart {
-  llvm::StringRef name;
-  mlir::Type element;
-  int width = 0;        ///< In elements.
-  int columns = 0;      ///< The width in a tile, with padding.
-  int offset = 0;       ///< In bytes, from the start of the token's row.
-  int alignment = 0;    ///< In bytes.
-  bool isApart = false; ///< It lies in the cache's second tensor, of scales.
-};
-
-/// How a format lays out a token. The first part is `latent`.
-llvm::SmallVector<CachePart> partsOf(CacheType cache);
-std::optional<CachePart> findPart(CacheType cache, llvm::StringRef name);
+inline CacheParts partsOf(CacheType cache) {
+  return {cache.getFormat(), cache.getLatent(), cache.getRotary()};
+}
+/// A region of scalar ops, on tiles.
+tile::Expr applyToTiles(tile::Builder &b, mlir::Block &block, const tile::Exprs &arguments);
 
 } // namespace mla
 

@@ -3,6 +3,8 @@
 
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def MLA_Dialect : Dialect {
   let name = "mla";
@@ -18,6 +20,7 @@ def MLA_Dialect : Dialect {
     which the grid's second axis chooses.
   }];
   let dependentDialects = ["::mla::tile::TileDialect"];
+  let hasOperationAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }
@@ -53,7 +56,7 @@ def MLA_BatchType : TypeDef<MLA_Dialect, "Batch"> {
   let description = [{
     The sequences' lengths and the places of their tokens, all on the device. The indexing is
     `packed`, `page_list`, `block_table` or `sparse`. No sequence has more than `queries` query
-    tokens.
+    tokens, and a run may promise fewer.
 
     ```mlir
     !mla.batch<page_list, queries = 4>
@@ -63,6 +66,30 @@ def MLA_BatchType : TypeDef<MLA_Dialect, "Batch"> {
                         DefaultValuedParameter<"int", "1">:$queries);
   let assemblyFormat = "`<` $indexing (`,` struct($queries)^)? `>`";
   let genVerifyDecl = 1;
+}
+
+class MLA_HandleType<string name, string keyword, string brief> : TypeDef<MLA_Dialect, name> {
+  let mnemonic = keyword;
+  let summary = brief;
+}
+
+def MLA_ShardType : MLA_HandleType<"Shard", "shard", "a shard of the context"> {
+  let description = [{
+    One rank's part of each sequence under context parallelism: the number of ranks, this one, how
+    many neighbouring tokens each takes in turn, and the whole sequences' lengths.
+  }];
+}
+
+def MLA_MaskType : MLA_HandleType<"Mask", "mask", "a mask"> {
+  let description = [{
+    Which of a sequence's positions each row sees.
+  }];
+}
+
+def MLA_ProblemType : MLA_HandleType<"Problem", "problem", "a decode's operands"> {
+  let description = [{
+    What `mla.problem` gives.
+  }];
 }
 
 def MLA_ScheduleAttr : AttrDef<MLA_Dialect, "Schedule"> {
@@ -78,5 +105,34 @@ def MLA_ScheduleAttr : AttrDef<MLA_Dialect, "Schedule"> {
   let parameters = (ins "::mla::Schedule":$value);
   let hasCustomAssemblyFormat = 1;
 }
+
+def MLA_KnownAttributes : NativeOpTrait<"KnownAttributes"> {
+  let cppNamespace = "::mla::tile";
+}
+
+class MLA_Op<string mnemonic, list<Trait> traits = []>
+    : Op<MLA_Dialect, mnemonic, traits # [MLA_KnownAttributes]> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+/// A step of a decode. Its first operand comes from an `mla.problem`.
+class MLA_StepOp<string mnemonic, list<Trait> traits = []>
+    : MLA_Op<mnemonic, traits # [PredOpTrait<"its problem comes from an mla.problem",
+          CPred<"::mla::isProblem($_op.getOperand(0))">>]>;
+/// The number of one of the problem's KV sources.
+def MLA_Source : ConfinedAttr<I32Attr, [IntNonNegative]>;
+
+defvar Wide = [BF16, F16, F32];
+defvar Narrow = [F8E4M3FN, F8E4M3FNUZ];
+def MLA_Query : MemRefRankOf<[BF16, F16] # Narrow, [3]>;
+def MLA_Out : MemRefRankOf<Wide, [3]>;
+def MLA_Lse : MemRefRankOf<[F32], [2]>;
+def MLA_Vector : MemRefRankOf<[F32], [1]>;
+def MLA_Scalar : MemRefRankOf<[F32], [0]>;
+class MLA_TileOf<list<Type> elements> : Type<
+    And<[RankedTensorOf<elements>.predicate, CPred<"::mla::tile::isTile($_self)">]>,
+    "a tensor of rank 2 whose sizes are powers of two", "::mlir::RankedTensorType">;
+def MLA_Tile : MLA_TileOf<[AnyFloat]>;
+def MLA_F32Tile : MLA_TileOf<[F32]>;
 
 #endif // MLA_BASE_TD

@@ -36,6 +36,8 @@ public:
   Expr reorder(const Bases &order) const;
   Expr restore(const Bases &order) const;
   Expr pin(const Layout &layout) const;
+  Expr slice(Shape block, int row, int column) const;
+  Expr insert(Expr part, int row, int column) const;
   /// Combines the whole tile into a scalar.
   Expr total(Combiner combiner) const;
 
@@ -81,6 +83,9 @@ inline Expr select(Expr condition, double yes, Expr no) {
 }
 /// Both conditions, where a null one holds always.
 Expr both(Expr first, Expr second);
+/// Either condition, where a null one never holds.
+Expr either(Expr first, Expr second);
+Expr negate(Expr condition);
 Expr abs(Expr value);
 Expr exp2(Expr value);
 Expr log2(Expr value);
@@ -91,8 +96,6 @@ double largestOf(mlir::Type type);
 /// f32 rounded to `element`. In a type that has no infinity, values beyond the range become its
 /// ends.
 Expr saturate(Expr value, mlir::Type element);
-/// The slot before `slot`, in a ring of `slots`.
-Expr slotBefore(Expr slot, int slots);
 /// A pointer moved by a number of bytes; i32 counts as unsigned.
 Expr advance(Expr pointer, Expr bytes);
 Expr advance(Expr pointer, int bytes);
@@ -127,22 +130,33 @@ public:
   Expr i64(int64_t number) { return value<mlir::arith::ConstantOp>(getI64IntegerAttr(number)); }
   Expr f32(double number) { return constant(getF32Type(), number); }
   Expr filled(Shape shape, double number) { return f32(number).broadcast(shape); }
+  /// Of a scalar, a pointer or a tile.
+  Expr zero(mlir::Type type);
   Expr iota(Shape shape);
   Expr workgroupId(int axis);
 
   /// The kernel argument of that name, which is added if the kernel has none yet.
   Expr param(const llvm::Twine &name, mlir::Type type);
-  Expr pointerParam(const llvm::Twine &name);
-  Expr sizeParam(const llvm::Twine &name) { return param(name, getI32Type()); }
-  Expr strideParam(const llvm::Twine &name) { return param(name, getI64Type()); }
 
   /// `base[index]` of 32-bit words that the launch does not write, for a scalar or a tile of
   /// indices. It is zero where `mask` is false.
   Expr lookUp(Expr base, Expr index, mlir::Type element, Expr mask = {});
   Expr load(const Address &address, Shape shape, mlir::Type element, bool isConstant);
   void store(const Address &address, Expr tile);
-  /// A tile.fetch and a read of it.
-  Expr fetch(const Address &address, Shape shape, mlir::Type element, bool isStaged = false);
+  FetchOp fetch(const Address &address, Shape shape, mlir::Type element);
+  Expr localLoad(mlir::Value buffer);
+  /// Puts a tile, or a scalar, into a buffer of its own. The first thread that holds an element
+  /// writes it.
+  Expr stash(Expr tile);
+  /// Gives an op with effects to `role`.
+  template <typename Op>
+  Op inRole(Op op) {
+    if (role)
+      op->setAttr(roleAttrName, role);
+    return op;
+  }
+  /// Whether any element of `tile` that this wave holds exceeds `limit`.
+  Expr anyAbove(Expr tile, double limit);
 
   void when(Expr condition, llvm::function_ref<void()> body);
   Exprs branch(Expr condition, llvm::function_ref<Exprs()> yes, llvm::function_ref<Exprs()> no);
@@ -152,17 +166,15 @@ public:
   Exprs loopWhile(const Exprs &carried, llvm::function_ref<Expr(Exprs)> condition,
                   llvm::function_ref<Exprs(Exprs)> body);
   Exprs leader(llvm::function_ref<Exprs()> body);
-  /// Puts tiles, or i32 scalars, into buffers of their own. The first thread that holds an element
-  /// writes it.
-  Exprs park(const Exprs &values);
-  /// What was parked, for all threads. A tile of one i32 comes back as a scalar.
-  Exprs collect(const Exprs &buffers);
   /// Hands i32 scalars that only the leader has to all threads.
-  Exprs share(const Exprs &scalars) { return collect(park(scalars)); }
+  Exprs share(const Exprs &scalars);
+
+  /// Those of the role that is being built, or else of the kernel.
+  Threads threads();
 
   mlir::func::FuncOp kernel;
-  /// Whether `lookUp` makes `early` reads.
-  bool isEarly = false;
+  /// Whose program is being built, before warps are specialized; null for the kernel's own waves.
+  RoleAttr role;
 };
 
 llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<Expr> exprs);

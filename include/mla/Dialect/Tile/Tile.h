@@ -3,6 +3,7 @@
 #ifndef MLA_DIALECT_TILE_TILE_H
 #define MLA_DIALECT_TILE_TILE_H
 
+#include "mla/Bundle/Formats.h"
 #include "mla/Target/TargetInfo.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -16,8 +17,16 @@ namespace mla::tile {
 
 bool isTile(mlir::Type type);
 bool isGlobalPointer(mlir::Type type);
+mlir::Type slotTypeOf(mlir::Type buffer);
 mlir::FailureOr<llvm::SmallVector<int32_t>> parseBases(mlir::AsmParser &parser);
 void printBases(mlir::AsmPrinter &printer, llvm::ArrayRef<int32_t> bases);
+mlir::LogicalResult verifyAttributeNames(mlir::Operation *op);
+
+/// MLIR would keep a misspelt attribute, and the op would ignore it.
+template <typename Op>
+struct KnownAttributes : mlir::OpTrait::TraitBase<Op, KnownAttributes> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op) { return verifyAttributeNames(op); }
+};
 
 } // namespace mla::tile
 
@@ -37,15 +46,20 @@ inline constexpr llvm::StringLiteral targetAttrName = "tile.target";
 inline constexpr llvm::StringLiteral wavesAttrName = "tile.waves";
 /// A dictionary of what the launch manifest needs; see setLaunchValue.
 inline constexpr llvm::StringLiteral launchAttrName = "tile.launch";
+/// On the llvm.func: the name of each argument, or a dictionary that describes a tensor map.
+inline constexpr llvm::StringLiteral paramsAttrName = "tile.params";
 /// On an argument: the name by which the runtime binds it.
 inline constexpr llvm::StringLiteral nameAttrName = "tile.name";
-/// On a loop with fetches: how many slots their rings have.
+/// On a product, a vote, a leader or a store to shared memory: the role that tile-specialize-warps
+/// gives it.
+inline constexpr llvm::StringLiteral roleAttrName = "tile.role";
+/// On a loop with fetches: how many slots their pipes have.
 inline constexpr llvm::StringLiteral slotsAttrName = "tile.slots";
-/// On a loop with fetches: it runs at least once, so its rings can span the enclosing loop.
+/// On a loop with fetches: it runs at least once, so its pipes can span the enclosing loop.
 inline constexpr llvm::StringLiteral nonEmptyAttrName = "tile.non_empty";
 
-/// Of a lead's registers, those that cannot hold operands throughout a loop.
-inline constexpr int leadWorkingRegisters = 56;
+/// From this size on, buffers whose lives do not meet may share their addresses.
+inline constexpr int largeBufferBytes = 8 << 10;
 
 /// The shape of a tile or of a buffer's slot; 1 x 1 for a scalar.
 Shape shapeOf(mlir::Type type);
@@ -67,7 +81,34 @@ const TargetInfo *findTargetOf(mlir::Operation *op);
 /// Fails, with a diagnostic, unless the kernel has a target and a number of waves.
 mlir::LogicalResult requireTarget(mlir::func::FuncOp kernel);
 inline const TargetInfo &targetOf(mlir::Operation *op) { return *findTargetOf(op); }
+/// Those of the role that `op` is in, or else of the kernel.
 Threads threadsOf(mlir::Operation *op);
+/// The waves that a role takes: where warpgroups issue instructions together, whole ones.
+int paddedWaves(RoleAttr role, const TargetInfo &target);
+
+/// A buffer as a place in an allocation, a fetch or a pipe's slot.
+struct View {
+  mlir::Value root;
+  mlir::Value slot = {}; ///< Null for the first.
+  int origin = 0;        ///< The root's offset at which it starts.
+
+  static View of(mlir::Value buffer);
+};
+/// The ops that use a buffer or any view of it, but for the views themselves.
+llvm::SmallVector<mlir::Operation *> accessesOf(mlir::Value buffer);
+/// The first wait in its block after which the product has ended; null if there is none.
+MmaWaitOp coveringWait(AsyncMmaOp product);
+inline int tileBytes(mlir::Type tile) { return shapeOf(tile).size() * bitsOf(tile) / 8; }
+/// Whether `op`, or anything in it, is one of those kinds.
+template <typename... Ops>
+bool holds(mlir::Operation *op) {
+  return op
+      ->walk([](mlir::Operation *each) {
+        return llvm::isa<Ops...>(each) ? mlir::WalkResult::interrupt()
+                                       : mlir::WalkResult::advance();
+      })
+      .wasInterrupted();
+}
 
 void setLaunchValue(mlir::Operation *kernel, llvm::StringRef name, int64_t value);
 int64_t launchValue(mlir::Operation *kernel, llvm::StringRef name, int64_t fallback = 0);
@@ -87,5 +128,9 @@ struct CopyPlan {
 };
 
 } // namespace mla::tile
+
+namespace mla {
+using tile::bitsOf;
+} // namespace mla
 
 #endif // MLA_DIALECT_TILE_TILE_H

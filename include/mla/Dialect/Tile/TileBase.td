@@ -17,13 +17,22 @@ def Tile_Dialect : Dialect {
 
     The function carries `tile.target`, `tile.waves` and, on each argument, the `tile.name` by
     which the runtime binds it.
+
+    A kernel starts as one synchronous program. Passes make its asynchrony explicit: first as roles
+    and pipes, and then as the barriers, waits and fences that the chip has.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
     "::mlir::scf::SCFDialect"
   ];
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+}
+
+def KnownAttributes : NativeOpTrait<"KnownAttributes"> {
+  let cppNamespace = "::mla::tile";
 }
 
 class Tile_Attr<string name, string keyword> : AttrDef<Tile_Dialect, name> {
@@ -93,19 +102,94 @@ def Tile_TilingAttr : Tile_Attr<"Tiling", "tiling"> {
   }];
 }
 
-def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
-  let mnemonic = "shared";
-  let summary = "a buffer in shared memory";
+def Tile_SwizzleAttr : Tile_Attr<"Swizzle", "swizzle"> {
+  let summary = "Where each element of a tile lies in shared memory";
   let description = [{
-    Each of its slots holds one tile.
+    `order` gives the row-major offset that each bit of the address stands for, and `masks` what
+    each bit then XORs into lower ones. Both count elements.
 
     ```mlir
-    !tile.shared<tensor<32x512xbf16>>
+    #tile.swizzle<order = [1, 2, 4, 8], masks = [0, 0, 1, 2]>
     ```
   }];
-  let parameters = (ins "::mlir::RankedTensorType":$tile);
-  let assemblyFormat = "`<` $tile `>`";
+  let parameters = (ins Tile_Bases:$order, Tile_Bases:$masks);
+  let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    SharedLayout value() const { return {getOrder().vec(), getMasks().vec()}; }
+  }];
+}
+
+def Tile_RoleAttr : Tile_Attr<"Role", "role"> {
+  let summary = "Some of a workgroup's waves, which run a program of their own";
+  let description = [{
+    `registers` is what each of their lanes gets, on a chip that can hand registers from one role
+    to another; 0 leaves them an even share.
+
+    ```mlir
+    #tile.role<"producer", waves = 4, registers = 24>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "int":$waves,
+                        DefaultValuedParameter<"int", "0">:$registers);
+  let assemblyFormat = "`<` $name `,` struct($waves, $registers) `>`";
+  let genVerifyDecl = 1;
+}
+
+class Tile_Type<string name, string keyword> : TypeDef<Tile_Dialect, name> {
+  let mnemonic = keyword;
+}
+
+def Tile_SharedType : Tile_Type<"Shared", "shared"> {
+  let summary = "a buffer in shared memory";
+  let description = [{
+    Each of its `slots` holds one tile. `tile-allocate-shared` gives it a `layout`; a subview has
+    that of the whole.
+
+    ```mlir
+    !tile.shared<tensor<32x512xbf16>, slots = 4, layout = #swizzle>
+    ```
+  }];
+  let parameters = (ins "::mlir::RankedTensorType":$tile, DefaultValuedParameter<"int", "1">:$slots,
+                        OptionalParameter<"SwizzleAttr">:$layout);
+  let assemblyFormat = "`<` $tile (`,` struct($slots, $layout)^)? `>`";
+  let builders = [TypeBuilderWithInferredContext<(ins "::mlir::RankedTensorType":$tile,
+                                                      CArg<"int", "1">:$slots), [{
+    return $_get(tile.getContext(), tile, slots, SwizzleAttr());
+  }]>];
+  let genVerifyDecl = 1;
+}
+
+def Tile_PipeType : Tile_Type<"Pipe", "pipe"> {
+  let summary = "a pipe";
+  let description = [{
+    A queue of slots in shared memory, each with these tiles.
+
+    ```mlir
+    !tile.pipe<tensor<64x512xf8E4M3FN>, tensor<64x64xf8E4M3FN>>
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"::mlir::Type">:$tiles);
+  let assemblyFormat = "`<` $tiles `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<::mlir::Type> getBuffers() const;
+  }];
+}
+
+def Tile_MbarriersType : Tile_Type<"Mbarriers", "mbarriers"> {
+  let summary = "mbarriers";
+  let description = [{
+    A row of barriers in shared memory. Each counts arrivals and bytes, and passes from phase to
+    phase.
+  }];
+}
+
+def Tile_TensorMapType : Tile_Type<"TensorMap", "tensor_map"> {
+  let summary = "a tensor map";
+  let description = [{
+    Pages of rows, as the chip's copy engine (TMA) is told of them.
+  }];
 }
 
 class Tile_Enum<string name, string summary, list<I32EnumAttrCase> cases>
@@ -117,9 +201,10 @@ def Tile_Combiner : Tile_Enum<"Combiner", "how two elements combine", [
   I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Max", 1, "max">]>;
 def Tile_AtomicKind : Tile_Enum<"AtomicKind", "an atomic operation", [
   I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Load", 1, "load">,
-  I32EnumAttrCase<"Clear", 2, "clear">]>;
-def Tile_FenceKind : Tile_Enum<"FenceKind", "the side of a hand-over", [
-  I32EnumAttrCase<"Release", 0, "release">, I32EnumAttrCase<"Acquire", 1, "acquire">]>;
+  I32EnumAttrCase<"Exchange", 2, "exchange">]>;
+def Tile_FenceKind : Tile_Enum<"FenceKind", "what a fence orders", [
+  I32EnumAttrCase<"Release", 0, "release">, I32EnumAttrCase<"Acquire", 1, "acquire">,
+  I32EnumAttrCase<"Operands", 2, "operands">]>;
 
 class Tile_Of<list<Type> elements, string summary> : Type<
     And<[RankedTensorOf<elements>.predicate, CPred<"::mla::tile::isTile($_self)">]>,
@@ -134,5 +219,19 @@ def Tile_Mask : Tile_Of<[I1], "a tile of i1">;
 def Tile_Offsets : Tile_Of<[I32, I64], "a tile of i32 or i64">;
 def Tile_Pointer : Type<CPred<"::mla::tile::isGlobalPointer($_self)">, "a global pointer">,
                    BuildableType<"::mlir::LLVM::LLVMPointerType::get($_builder.getContext(), 1)">;
+
+def Tile_Slot : Type<And<[Tile_SharedType.predicate,
+                          CPred<"::llvm::cast<::mla::tile::SharedType>($_self).getSlots() == 1">]>,
+                     "a buffer of one slot", "::mla::tile::SharedType">;
+def Tile_Mbarriers : Type<Tile_MbarriersType.predicate, "mbarriers">,
+                     BuildableType<"$_builder.getType<::mla::tile::MbarriersType>()">;
+def Tile_TensorMap : Type<Tile_TensorMapType.predicate, "a tensor map">,
+                     BuildableType<"$_builder.getType<::mla::tile::TensorMapType>()">;
+def Tile_Count : ConfinedAttr<I32Attr, [IntNonNegative]>;
+def Tile_Positive : ConfinedAttr<I32Attr, [IntPositive]>;
+def Tile_Depth : ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<16>]>;
+
+class Tile_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Tile_Dialect, mnemonic, traits # [KnownAttributes]>;
 
 #endif // MLA_TILE_BASE_TD

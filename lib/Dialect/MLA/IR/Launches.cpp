@@ -2,6 +2,8 @@
 
 #include "mla/Bundle/Bundle.h"
 #include "mla/Dialect/MLA/MLA.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -27,11 +29,21 @@ void describe(KernelSpec &spec, CacheType cache) {
   spec.rotary = cache.getRotary();
 }
 
-void describe(KernelSpec &spec, DecodeOp op) {
-  describe(spec, op.getCache().getType());
+template <typename Op>
+void describe(KernelSpec &spec, Op op) {
+  describe(spec, cast<CacheType>(op.getCaches().front().getType()));
+  if (auto extra = cast<CacheType>(op.getCaches().back().getType()); op.getCaches().size() > 1)
+    spec.extraKvFormat = extra.getFormat(), spec.extraPageSize = extra.getPageSize();
+  auto batch = cast<BatchType>(op.getBatches().front().getType());
   spec.heads = sizeOf(op.getQ(), 1);
-  spec.maxQueries = op.getBatch().getType().getQueries();
-  spec.indexing = op.getBatch().getType().getIndexing();
+  spec.maxQueries = batch.getQueries();
+  spec.indexing = batch.getIndexing();
+  for (Value mask : op.getMasks()) {
+    spec.window |= isa<WindowMaskOp>(mask.getDefiningOp());
+    spec.treeMask |= isa<TreeMaskOp>(mask.getDefiningOp());
+  }
+  spec.contextParallel = static_cast<bool>(op.getShard());
+  spec.wideIndices = op.getWideIndices();
   spec.inputType = elementOf(op.getQ());
   spec.outputType = elementOf(op.getOut());
   spec.precision = op.getFast() ? Precision::Fast : Precision::Accurate;
@@ -48,18 +60,19 @@ public:
       : kernel(kernel), spec(spec), b(OpBuilder::atBlockBegin(kernel.addEntryBlock())),
         loc(kernel.getLoc()) {}
 
-  void write() {
+  LogicalResult write() {
     // Arguments are made in statements of their own, which fixes their order.
     SmallVector<Value> operands;
     switch (spec.op) {
     case KernelOp::Decode:
-      writeDecode();
+      if (failed(writeDecode()))
+        return failure();
       break;
     case KernelOp::Append:
       operands = {buffer({dynamic, spec.latent}, spec.inputType),
                   buffer({dynamic, spec.rotary}, spec.inputType),
                   argument(MemRefType::get({dynamic}, b.getI32Type())), cache()};
-      AppendOp::create(b, loc, TypeRange{}, operands);
+      AppendOp::create(b, loc, TypeRange{}, operands).setWideIndices(spec.wideIndices);
       break;
     case KernelOp::Merge:
       operands = {buffer({dynamic, dynamic, spec.heads, spec.latent}, spec.inputType),
@@ -86,6 +99,7 @@ public:
       reject("a custom kernel cannot be made from a spec; give its .mlir file");
     }
     func::ReturnOp::create(b, loc);
+    return success();
   }
 
 private:
@@ -106,18 +120,60 @@ private:
   }
   Value out() { return buffer({dynamic, spec.heads, spec.latent}, spec.outputType); }
 
-  void writeDecode() {
-    Value q = buffer({dynamic, spec.heads, spec.latent + spec.rotary}, spec.inputType);
-    Value kv = cache();
-    Value batch = argument(b.getType<BatchType>(spec.indexing, spec.maxQueries));
+  /// Makes the body of the one function in `text` the region's.
+  LogicalResult adopt(Region &region, StringRef text, StringRef name) {
+    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, b.getContext(), name);
+    if (!module)
+      return failure();
+    auto function = llvm::hasSingleElement(*module->getBody())
+                        ? dyn_cast<func::FuncOp>(module->getBody()->front())
+                        : nullptr;
+    if (!function || !function.getBody().hasOneBlock() || function.getNumResults() != 1)
+      return module->emitError(name) << " must be one function, with one block and one result";
+    region.takeBody(function.getBody());
+    Operation *end = region.front().getTerminator();
+    OpBuilder before(end);
+    YieldOp::create(before, end->getLoc(), end->getOperand(0));
+    end->erase();
+    return success();
+  }
+
+  LogicalResult writeDecode() {
+    Value q = buffer({dynamic, spec.heads, spec.latent}, spec.inputType);
+    Value rotary =
+        spec.rotary ? buffer({dynamic, spec.heads, spec.rotary}, spec.inputType) : nullptr;
+    SmallVector<Value> caches, batches, masks;
+    for (auto [format, pageSize] :
+         {std::pair(spec.kvFormat, spec.pageSize), {spec.extraKvFormat, spec.extraPageSize}})
+      if (pageSize > 0) {
+        caches.push_back(
+            argument(b.getType<CacheType>(format, pageSize, spec.latent, spec.rotary)));
+        batches.push_back(argument(b.getType<BatchType>(spec.indexing, spec.maxQueries)));
+      }
     Value scale = argument(b.getF32Type());
     Value qScale = isFp8(spec.inputType) || spec.staticScale ? buffer({}) : nullptr;
     Value softCap = spec.softCap ? argument(b.getF32Type()) : nullptr;
     Value sinks = spec.sinks ? buffer({spec.heads}) : nullptr;
+    if (spec.window)
+      masks.push_back(WindowMaskOp::create(b, loc, argument(b.getI32Type())));
+    if (spec.treeMask)
+      masks.push_back(
+          TreeMaskOp::create(b, loc, argument(MemRefType::get({dynamic, dynamic}, b.getI8Type()))));
+    if (!spec.maskMod.empty()) {
+      auto custom = CustomMaskOp::create(b, loc);
+      masks.push_back(custom);
+      if (failed(adopt(custom.getRegion(), spec.maskMod, "mask_mod")))
+        return failure();
+    }
+    Value shard = spec.contextParallel ? argument(b.getType<ShardType>()) : nullptr;
     Value result = out();
     Value lse = buffer({dynamic, spec.heads});
-    DecodeOp::create(b, loc, q, kv, batch, scale, qScale, softCap, sinks, result, lse, !spec.causal,
-                     spec.precision == Precision::Fast, spec.batchInvariant);
+    auto decode =
+        DecodeOp::create(b, loc, q, rotary, caches, batches, scale, qScale, softCap, sinks, masks,
+                         shard, result, lse, !spec.causal, spec.precision == Precision::Fast,
+                         spec.batchInvariant, spec.wideIndices);
+    return spec.scoreMod.empty() ? success()
+                                 : adopt(decode.getScores(), spec.scoreMod, "score_mod");
   }
 };
 
@@ -130,9 +186,10 @@ bool isLaunch(Operation *op) {
 KernelSpec specOf(Operation *launch) {
   KernelSpec spec;
   llvm::TypeSwitch<Operation *>(launch)
-      .Case([&](DecodeOp op) { describe(spec, op); })
+      .Case<DecodeOp, ProblemOp>([&](auto op) { describe(spec, op); })
       .Case([&](AppendOp op) {
         spec.op = KernelOp::Append;
+        spec.wideIndices = op.getWideIndices();
         spec.inputType = elementOf(op.getLatent());
         describe(spec, op.getCache().getType());
       })
@@ -157,24 +214,30 @@ KernelSpec specOf(Operation *launch) {
   return spec;
 }
 
-SmallVector<StringRef> rolesOf(Operation *launch) {
-  using Roles = SmallVector<StringRef>;
-  return llvm::TypeSwitch<Operation *, Roles>(launch)
-      .Case([](DecodeOp op) {
-        Roles roles{"q", "kv", "batch", "sm_scale"};
-        if (op.getQScale())
-          roles.push_back("q_scale");
-        if (op.getSoftCap())
-          roles.push_back("soft_cap");
-        if (op.getSinks())
-          roles.push_back("sinks");
-        roles.append({"out", "lse"});
-        return roles;
+SmallVector<std::pair<Value, std::string>> inputsOf(Operation *launch) {
+  SmallVector<std::pair<Value, std::string>> inputs;
+  auto add = [&](ValueRange values, ArrayRef<StringRef> names) {
+    for (auto [value, name] : llvm::zip(values, names))
+      if (value)
+        inputs.emplace_back(value, name);
+  };
+  llvm::TypeSwitch<Operation *>(launch)
+      .Case([&](DecodeOp op) {
+        add({op.getQ(), op.getQRotary(), op.getSmScale(), op.getQScale(), op.getSoftCap(),
+             op.getSinks(), op.getShard(), op.getOut(), op.getLse()},
+            {"q", "q_rotary", "sm_scale", "q_scale", "soft_cap", "sinks", "shard", "out", "lse"});
+        add(op.getCaches(), {"kv", "extra_kv"});
+        add(op.getBatches(), {"batch", "extra_batch"});
+        for (Value mask : op.getMasks())
+          add(mask.getDefiningOp()->getOperands(),
+              {mask.getDefiningOp<WindowMaskOp>() ? "window" : "tree_mask"});
       })
-      .Case([](AppendOp) { return Roles{"latent", "rotary", "slots", "kv"}; })
-      .Case([](MergePartsOp) { return Roles{"parts", "part_lse", "out", "lse"}; })
-      .Case([](AmaxOp) { return Roles{"input", "maxima"}; })
-      .Default([](Operation *) { return Roles{"input", "output", "scale", "maxima"}; });
+      .Case([&](AppendOp op) { add(op->getOperands(), {"latent", "rotary", "slots", "kv"}); })
+      .Case([&](MergePartsOp op) { add(op->getOperands(), {"parts", "part_lse", "out", "lse"}); })
+      .Case([&](AmaxOp op) { add(op->getOperands(), {"input", "maxima"}); })
+      .Default(
+          [&](Operation *op) { add(op->getOperands(), {"input", "output", "scale", "maxima"}); });
+  return inputs;
 }
 
 OwningOpRef<ModuleOp> buildKernel(MLIRContext *context, const KernelSpec &spec) {
@@ -184,7 +247,8 @@ OwningOpRef<ModuleOp> buildKernel(MLIRContext *context, const KernelSpec &spec) 
   b.setInsertionPointToStart(module->getBody());
   auto kernel = func::FuncOp::create(b, b.getUnknownLoc(), concat("mla_", nameOf(spec.op)),
                                      b.getFunctionType({}, {}));
-  KernelWriter(kernel, spec).write();
+  if (failed(KernelWriter(kernel, spec).write()) || failed(verify(*module)))
+    return nullptr;
   return module;
 }
 

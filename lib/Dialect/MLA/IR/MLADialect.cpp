@@ -4,6 +4,7 @@
 #include "mla/Dialect/MLA/MLA.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 
@@ -57,6 +58,28 @@ void MLADialect::initialize() {
 #define GET_OP_LIST
 #include "mla/Dialect/MLA/MLAOps.cpp.inc"
       >();
+}
+
+StringAttr digestOf(Operation *kernel) {
+  std::string text;
+  for (StringRef name : {scheduleAttrName, tile::targetAttrName, tile::wavesAttrName})
+    llvm::raw_string_ostream(text) << kernel->getAttr(name);
+  for (StringRef name : {"per_unit", "workgroups", "overlap", "registers", "rows", "rows_first"})
+    text += concat(",", tile::launchValue(kernel, name));
+  return StringAttr::get(kernel->getContext(), llvm::utohexstr(llvm::xxh3_64bits(text)));
+}
+
+LogicalResult MLADialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  if (!llvm::is_contained({scheduleAttrName, specAttrName, digestAttrName}, name))
+    return op->emitOpError("has the unknown attribute '") << name << "'";
+  if (name == scheduleAttrName ? !isa<ScheduleAttr>(attribute.getValue())
+                               : !isa<StringAttr>(attribute.getValue()))
+    return op->emitOpError("cannot have '") << name << "' = " << attribute.getValue();
+  if (name == digestAttrName && attribute.getValue() != digestOf(op))
+    return op->emitOpError("was lowered for another schedule or target than it has now; change "
+                           "them before mla-split-kv");
+  return success();
 }
 
 LogicalResult CacheType::verify(function_ref<InFlightDiagnostic()> emitError, KvFormat format,

@@ -5,6 +5,40 @@
 
 using namespace mlir;
 
+// A decode's KV sources are written as pairs of a cache and a batch.
+
+template <typename Item, typename Parse>
+static ParseResult parsePairs(OpAsmParser &parser, SmallVectorImpl<Item> &caches,
+                              SmallVectorImpl<Item> &batches, Parse parse) {
+  return parser.parseCommaSeparatedList([&] {
+    return failure(parse(caches.emplace_back()) || parser.parseComma() ||
+                   parse(batches.emplace_back()));
+  });
+}
+
+static ParseResult parseSources(OpAsmParser &parser,
+                                SmallVectorImpl<OpAsmParser::UnresolvedOperand> &caches,
+                                SmallVectorImpl<OpAsmParser::UnresolvedOperand> &batches) {
+  return parsePairs(parser, caches, batches, [&](auto &each) { return parser.parseOperand(each); });
+}
+
+static ParseResult parseSourceTypes(OpAsmParser &parser, SmallVectorImpl<Type> &caches,
+                                    SmallVectorImpl<Type> &batches) {
+  return parsePairs(parser, caches, batches, [&](Type &each) { return parser.parseType(each); });
+}
+
+template <typename Range>
+static void printSources(OpAsmPrinter &printer, Operation *, Range caches, Range batches) {
+  llvm::interleaveComma(llvm::zip(caches, batches), printer, [&](auto pair) {
+    printer << std::get<0>(pair) << ", " << std::get<1>(pair);
+  });
+}
+
+static void printSourceTypes(OpAsmPrinter &printer, Operation *op, TypeRange caches,
+                             TypeRange batches) {
+  printSources(printer, op, caches, batches);
+}
+
 #define GET_OP_CLASSES
 #include "mla/Dialect/MLA/MLAOps.cpp.inc"
 
@@ -23,39 +57,96 @@ LogicalResult expectShape(Operation *op, StringRef name, Value value, ArrayRef<i
          << name << " to be " << type.clone(wanted) << ", but got " << type;
 }
 
-LogicalResult verifyScores(Operation *op, Region &scores) {
-  if (scores.empty())
-    return success();
-  Block &block = scores.front();
-  if (block.getNumArguments() != 1 || !block.getArgument(0).getType().isF32() ||
-      !isa<YieldOp>(block.back()))
-    return op->emitOpError("expected the scores region to take one f32 and to yield one");
+LogicalResult verifyFunction(Operation *op, Block &block, TypeRange arguments, Type result) {
+  auto yield = block.empty() ? nullptr : dyn_cast<YieldOp>(block.back());
+  if (!llvm::equal(block.getArgumentTypes(), arguments) || !yield ||
+      yield.getValue().getType() != result)
+    return op->emitOpError("expected a region of type ")
+           << FunctionType::get(op->getContext(), arguments, result);
   for (Operation &each : block.without_terminator())
     if (!isa<arith::ConstantOp>(each) && !OpTrait::hasElementwiseMappableTraits(&each))
-      return each.emitOpError("is not elementwise, so it cannot change scores");
+      return each.emitOpError("is not elementwise, so it cannot work on scores");
   return success();
+}
+
+LogicalResult verifyScores(Operation *op, Region &scores) {
+  mlir::Builder b(op);
+  SmallVector<Type> arguments{b.getF32Type()};
+  arguments.append(scores.getNumArguments() > 1 ? 3 : 0, b.getI32Type());
+  return scores.empty() ? success() : verifyFunction(op, scores.front(), arguments, b.getF32Type());
+}
+
+template <typename Op>
+LogicalResult verifyDecode(Op op) {
+  if (op.getCaches().size() != op.getBatches().size() || op.getCaches().empty() ||
+      op.getCaches().size() > 2)
+    return op.emitOpError("expected one or two KV sources");
+  auto cache = cast<CacheType>(op.getCaches().front().getType()),
+       extra = cast<CacheType>(op.getCaches().back().getType());
+  int latent = cache.getLatent(), rotary = cache.getRotary();
+  if (extra.getLatent() != latent || extra.getRotary() != rotary ||
+      !llvm::all_equal(op.getBatches().getTypes()))
+    return op.emitOpError("expected KV sources with the same widths and the same kind of batch");
+  DenseSet<OperationName> kinds;
+  for (Value mask : op.getMasks())
+    if (!mask.getDefiningOp<MaskInterface>() ||
+        !kinds.insert(mask.getDefiningOp()->getName()).second)
+      return op.emitOpError("expected each mask to come from an op of another kind");
+  if (!kinds.empty() &&
+      cast<BatchType>(op.getBatches().front().getType()).getIndexing() == Indexing::Sparse)
+    return op.emitOpError("is sparse, so its tokens have no positions to mask");
+  int64_t heads = op.getQ().getType().getDimSize(1);
+  if (heads == dynamic)
+    return op.emitOpError("expected q to have a static number of heads");
+  if (failed(expectShape(op, "q", op.getQ(),
+                         {dynamic, heads, op.getQRotary() ? latent : latent + rotary})) ||
+      (op.getQRotary() &&
+       failed(expectShape(op, "its rotary part", op.getQRotary(), {dynamic, heads, rotary}))) ||
+      failed(expectShape(op, "out", op.getOut(), {dynamic, heads, latent})) ||
+      failed(expectShape(op, "lse", op.getLse(), {dynamic, heads})) ||
+      (op.getSinks() && failed(expectShape(op, "sinks", op.getSinks(), {heads}))))
+    return failure();
+  if (op.getQRotary() && tile::elementOf(op.getQRotary()) != tile::elementOf(op.getQ()))
+    return op.emitOpError("expected both parts of q to have one element type");
+  if (tile::bitsOf(op.getQ()) == 8 && !op.getQScale())
+    return op.emitOpError("expected a q_scale for an 8-bit q");
+  return verifySpec([&] { return op.emitOpError(); }, specOf(op));
+}
+
+/// The cache of an op's source; null, after a diagnostic, if its problem has no such source.
+template <typename Op>
+CacheType cacheOf(Op op) {
+  ValueRange caches = op.getProblem().template getDefiningOp<ProblemOp>().getCaches();
+  if (op.getSource() < caches.size())
+    return cast<CacheType>(caches[op.getSource()].getType());
+  op.emitOpError("names source ") << op.getSource() << ", but its problem has " << caches.size();
+  return {};
 }
 
 } // namespace
 
-LogicalResult DecodeOp::verify() {
-  CacheType cache = getCache().getType();
-  int64_t heads = getQ().getType().getDimSize(1);
-  if (heads == dynamic)
-    return emitOpError("expected q to have a static number of heads");
-  if (failed(expectShape(*this, "q", getQ(),
-                         {dynamic, heads, cache.getLatent() + cache.getRotary()})) ||
-      failed(expectShape(*this, "out", getOut(), {dynamic, heads, cache.getLatent()})) ||
-      failed(expectShape(*this, "lse", getLse(), {dynamic, heads})) ||
-      (getSinks() && failed(expectShape(*this, "sinks", getSinks(), {heads}))))
+bool isProblem(Value value) { return value.getDefiningOp<ProblemOp>(); }
+
+LogicalResult DecodeOp::verify() { return verifyDecode(*this); }
+LogicalResult ProblemOp::verify() { return verifyDecode(*this); }
+LogicalResult TokensOp::verify() { return success(cacheOf(*this) != nullptr); }
+LogicalResult HasHolesOp::verify() { return success(cacheOf(*this) != nullptr); }
+LogicalResult MaskHolesOp::verify() { return success(cacheOf(*this) != nullptr); }
+LogicalResult AttendOp::verifyRegions() { return verifyScores(*this, getScores()); }
+
+LogicalResult DecodeOp::verifyRegions() {
+  if (failed(verifyScores(*this, getScores())))
     return failure();
-  if (tile::bitsOf(getQ().getType().getElementType()) == 8 && !getQScale())
-    return emitOpError("expected a q_scale for an 8-bit q");
-  return verifySpec([&] { return emitOpError(); }, specOf(*this));
+  if (specOf(*this).indexing == Indexing::Sparse && getScores().getNumArguments() > 1 &&
+      !(getScores().getArgument(2).use_empty() && getScores().getArgument(3).use_empty()))
+    return emitOpError("is sparse, so its tokens have no positions for its scores to depend on");
+  return success();
 }
 
-LogicalResult DecodeOp::verifyRegions() { return verifyScores(*this, getScores()); }
-LogicalResult AttendOp::verifyRegions() { return verifyScores(*this, getScores()); }
+LogicalResult CustomMaskOp::verifyRegions() {
+  mlir::Builder b(*this);
+  return verifyFunction(*this, *getBody(), SmallVector<Type>(3, b.getI32Type()), b.getI1Type());
+}
 
 LogicalResult AppendOp::verify() {
   CacheType cache = getCache().getType();
@@ -75,6 +166,12 @@ LogicalResult MergePartsOp::verify() {
       failed(expectShape(*this, "lse", getLse(), {dynamic, heads})))
     return failure();
   return verifySpec([&] { return emitOpError(); }, specOf(*this));
+}
+
+LogicalResult MergeOp::verify() {
+  if (!getTickets().empty() && getTickets().size() != 2)
+    return emitOpError("expected two tickets or none, but got ") << getTickets().size();
+  return success();
 }
 
 LogicalResult RowScaleOp::verify() {
@@ -97,13 +194,15 @@ LogicalResult QuantizeOp::verify() {
 
 LogicalResult LoadPageOp::verify() {
   int tokens = shapeOf(getType()).rows;
-  RankedTensorType wanted;
-  if (getPart() == "slots" && getBatch().getType().getIndexing() == Indexing::Sparse)
-    wanted = tile::tileType({tokens, 1}, IntegerType::get(getContext(), 32));
-  else if (std::optional<CachePart> part = findPart(getCache().getType(), getPart()))
-    wanted = tile::tileType({tokens, part->columns}, part->element);
-  else
-    return emitOpError("finds no part '") << getPart() << "' in " << getCache().getType();
+  CacheType cache = cacheOf(*this);
+  if (!cache)
+    return failure();
+  CacheParts parts = partsOf(cache);
+  const CachePart *part = parts.find(getPart());
+  if (!part)
+    return emitOpError("finds no part '") << getPart() << "' in " << cache;
+  RankedTensorType wanted =
+      tile::tileType({tokens, part->columns}, tile::typeOf(getContext(), part->type));
   if (getType() != wanted)
     return emitOpError("expected the result to be ") << wanted << ", but got " << getType();
   return success();
@@ -113,23 +212,28 @@ LogicalResult DequantizeOp::verify() {
   Shape shape = shapeOf(getSource());
   if (getScales() && !shapeOf(getScales()).divides(shape))
     return emitOpError("expected the shape of the scales to divide that of the source");
-  if (tile::bitsOf(getType()) <= tile::bitsOf(getSource()))
-    return emitOpError("expected a result that is wider than the source");
+  if (tile::bitsOf(getType()) < 16)
+    return emitOpError("expected a result of at least 16 bits");
   return expectShape(*this, "the result", getResult(), {shape.rows, shape.cols});
 }
 
 LogicalResult ScoresOp::verify() {
-  if (getKeys().empty() || getQueries().size() != getKeys().size() ||
-      getWeights().size() != getKeys().size())
-    return emitOpError("expected as many queries and weights as keys, and at least one");
+  if (!cacheOf(*this))
+    return failure();
+  if (getKeys().empty() || getQueries().size() != getKeys().size())
+    return emitOpError("expected as many queries as keys, and at least one");
   Shape shape = shapeOf(getType());
+  if (!getScale().getType().isF32() &&
+      failed(expectShape(*this, "the scale", getScale(), {shape.rows, 1})))
+    return failure();
   for (auto [query, key] : llvm::zip(getQueries(), getKeys())) {
     int depth = shapeOf(key).cols;
     if (failed(expectShape(*this, "a query", query, {shape.rows, depth})) ||
         failed(expectShape(*this, "a key", key, {shape.cols, depth})))
       return failure();
     bool isScaled = getBlockScales() && key == getKeys().front() && tile::bitsOf(key) == 4;
-    if (tile::elementOf(query) != tile::elementOf(key) && !isScaled)
+    if (tile::elementOf(query) != tile::elementOf(key) && !isScaled &&
+        (tile::bitsOf(query) != 8 || tile::bitsOf(key) != 8))
       return emitOpError("expected each query to have its key's element type");
   }
   if (getBlockScales() && !shapeOf(getBlockScales()).divides(shapeOf(getKeys().front())))
@@ -155,7 +259,8 @@ LogicalResult FinalizeOp::verify() { return verifyState(*this, getMax(), getSum(
 LogicalResult AccumulateOp::verify() {
   Shape acc = shapeOf(getAcc());
   int tokens = shapeOf(getValues()).rows;
-  return success(succeeded(expectShape(*this, "the weights", getWeights(), {acc.rows, tokens})) &&
+  return success(cacheOf(*this) &&
+                 succeeded(expectShape(*this, "the weights", getWeights(), {acc.rows, tokens})) &&
                  succeeded(expectShape(*this, "the values", getValues(), {tokens, acc.cols})));
 }
 

@@ -1,16 +1,17 @@
 #include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Bundle/Bundle.h"
 
-using namespace mlir;
-using namespace mla::tile;
+#include <algorithm>
+#include <numeric>
 
 namespace mla {
 namespace {
 
+using enum ElementType;
+
 /// Gives the next bits of the wave index to the top of `dim`.
 void splitAmongWaves(Tiling &tiling, Dim dim, int size, int waves) {
-  for (int coordinate : powers(size / waves, size))
-    for (Dim each : {DimM, DimN, DimK})
-      tiling.wave[each].push_back(each == dim ? coordinate : 0);
+  tiling.addWaves(dim, powers(size / waves, size));
 }
 
 /// The coordinates of the instruction's k bits: `onLanes` for those on lanes, and the first of
@@ -26,174 +27,184 @@ Bases assignDepth(const MatrixAtom &atom, const Bases &onLanes, Bases rest) {
   return coordinates;
 }
 
-DecodePlan::Product groupProduct(const DecodePlan &plan, ElementType type, MatmulShape shape,
-                                 bool isLead = false) {
-  const MatrixInstruction *instruction = plan.target->findGroupMatrix(type);
-  return {instruction, shape,
-          Tiling::ofGroups(instruction->atom, shape, log2Of(instruction->waves),
-                           log2Of(plan.schedule.waves), isLead),
-          isLead};
+/// Each lane takes `run` neighbouring channels of a key, so that it reads them at once.
+Bases channelsInRuns(const TargetInfo &target, const MatrixAtom &atom, ElementType stored, int run,
+                     int depth) {
+  int laneGroups = 1 << atom.a.laneBits(DimK).size();
+  run = std::min(run, depth / laneGroups);
+  Bases channels = powers(1, depth);
+  if (int pair = target.fp4PairDistance; stored == FP4 && pair < run)
+    channels = join({pair}, without(channels, {pair}));
+  return assignDepth(atom, powers(run, run * laneGroups), channels);
 }
 
-template <typename T>
-T argumentType(func::FuncOp kernel, StringRef name) {
-  for (BlockArgument argument : kernel.getArguments())
-    if (auto given = kernel.getArgAttrOfType<StringAttr>(argument.getArgNumber(), nameAttrName))
-      if (auto type = dyn_cast<T>(argument.getType()); type && given == name)
-        return type;
-  return {};
+/// Every bit plays itself. A warpgroup's waves split its instruction's rows, and warpgroups split
+/// n.
+Product groupProduct(const DecodePlan &plan, ElementType type, MatmulShape shape, int waves,
+                     int run = 1, int width = 0) {
+  const TargetInfo &target = *plan.target;
+  const MatrixInstruction *instruction =
+      target.findGroupMatrix(type, plan.schedule.transposed ? DimN : DimM);
+  Product product{instruction, shape, {}, 0, width};
+  for (Dim dim : {DimM, DimN, DimK})
+    product.tiling.atom[dim] = powers(1, instruction->atom.size[dim]);
+  Dim split = instruction->split;
+  int first = instruction->atom.size[split];
+  // Of the instruction's rows, the last bit lies in registers. It takes one of a lane's run.
+  if (run > 1) {
+    first *= run / 2;
+    product.tiling.atom[split] = join(powers(run, first), {1});
+  }
+  product.tiling.addWaves(split, powers(first, first * target.groupWaves));
+  splitAmongWaves(product.tiling, DimN, width ? width : shape.size[DimN],
+                  waves / target.groupWaves);
+  return product;
+}
+
+ScoreTypes scoreTypes(const DecodePlan &plan, const KvSource &source, const CachePart &part) {
+  const KernelSpec &spec = plan.spec;
+  ElementType keys = part.type;
+  if (const CachePart *scales = source.parts.find(part.name + "_scales");
+      scales && scales->type != F32)
+    keys = plan.schedule.fp8Scores && part.name == "latent" ? FP4 : BF16;
+  else if (bitsOf(keys) < 16 && !plan.schedule.fp8Scores)
+    keys = spec.inputType == F16 ? F16 : plan.target->widenedFp8;
+  ElementType query = keys == FP4 ? FP8 : keys;
+  if (spec.precision == Precision::Fast || query == spec.inputType)
+    return {query, keys, 1};
+  // Terms of e4m3 would lose the small elements of a row that has an outlier. Each term of e5m2
+  // after the first gains a digit by its sign.
+  if (isFp8(query))
+    return {plan.target->nativeE5m2, keys, isFp8(spec.inputType) ? 2 : 3};
+  return {query, keys, query == BF16 && spec.inputType == F16 ? 2 : 1};
 }
 
 } // namespace
 
-FailureOr<Schedule> requireSchedule(func::FuncOp kernel) {
-  if (failed(requireTarget(kernel)))
-    return failure();
-  auto attr = kernel->getAttrOfType<ScheduleAttr>(scheduleAttrName);
-  if (!attr)
-    return kernel.emitOpError("needs an '") << scheduleAttrName << "'; mla-select-schedule sets it";
-  return attr.getValue();
+const CachePart *KvSource::sumScales() const {
+  const CachePart *scales = parts.find("latent_scales");
+  return scales && scales->type == F32 ? scales : nullptr;
 }
 
-QueryRows QueryRows::of(Expr row, Expr queries, int heads, int maxQueries, int blockRows) {
-  tile::Builder &b = row.builder();
-  if (heads * maxQueries > blockRows)
-    row = row + b.workgroupId(1) * blockRows;
-  if (maxQueries == 1)
-    return {b.i32(0), row, row < queries * heads};
-  return {row / heads, row % heads, row < queries * heads};
+int KvSource::tokenBytes() const {
+  int bytes = 0;
+  for (const CachePart &each : parts)
+    bytes += each.bytes();
+  return bytes;
 }
 
-Expr QueryRows::offsets(StringRef name, Expr firstQuery) const {
-  tile::Builder &b = head.builder();
-  Expr token = (firstQuery + query).toI64();
-  token = token * b.strideParam(name + ".stride0");
-  Expr stride = b.strideParam(name + ".stride1");
-  return token + head.toI64() * stride;
-}
-
-FailureOr<DecodePlan> DecodePlan::of(func::FuncOp kernel) {
-  FailureOr<Schedule> schedule = requireSchedule(kernel);
-  if (failed(schedule))
-    return failure();
-  auto q = argumentType<MemRefType>(kernel, "q");
-  auto cache = argumentType<CacheType>(kernel, "kv");
-  auto batch = argumentType<BatchType>(kernel, "batch");
-  if (!q || q.getRank() != 3 || q.isDynamicDim(1) || !elementTypeOf(q.getElementType()) || !cache ||
-      !batch)
-    return kernel.emitOpError("needs a decode's arguments, named 'q', 'kv' and 'batch'");
-
-  const TargetInfo &target = targetOf(kernel);
-  ElementType queryType = *elementTypeOf(q.getElementType());
-  // mla-select-schedule has checked the precision; here the schedule only has to be buildable.
-  KernelSpec spec{.target = target.name,
-                  .latent = cache.getLatent(),
-                  .rotary = cache.getRotary(),
-                  .kvFormat = cache.getFormat(),
-                  .inputType = queryType,
-                  .precision = Precision::Fast};
-  if (std::string why = checkSchedule(*schedule, spec); !why.empty())
-    return kernel.emitOpError(why);
-  return DecodePlan{&target,
-                    *schedule,
-                    cache,
-                    batch,
-                    static_cast<int>(q.getDimSize(1)),
-                    queryType,
-                    Arithmetic::of(cache.getFormat(), queryType, *schedule, target)};
-}
-
-Expr DecodePlan::Product::multiply(Expr a, Expr b, Expr c, Value scales) const {
-  return a.builder().value<MmaOp>(c.getType(), a, b, c, scales, shape.transposedB,
-                                  TilingAttr::get(a.getContext(), instruction->name, tiling),
-                                  isLead);
-}
-
-DecodePlan::Product DecodePlan::scoreProduct(bool isRotary) const {
-  CachePart part = *findPart(cache, isRotary ? "rotary" : "latent");
-  if (schedule.groupProducts)
-    return groupProduct(*this, isRotary ? arithmetic.rotary : arithmetic.latent,
-                        {{schedule.rows, schedule.tokens, part.columns}, 1, true},
-                        schedule.hasLead());
-  int shares = schedule.channelWaves;
-  // Scales that cannot be applied exactly to the keys are applied to each block's sum.
-  if (auto scales = findPart(cache, "latent_scales");
-      scales && scales->element.isF32() && !isRotary)
-    shares = std::max(shares, scales->columns);
-  int depth = part.columns / shares;
-  const MatrixInstruction *instruction =
-      isRotary ? target->findMatrix(arithmetic.rotary, depth)
-               : target->findMatrix(arithmetic.latent, depth, arithmetic.scalesKeys);
-  const MatrixAtom &atom = instruction->atom;
-
-  // Each lane takes neighbouring channels of a key, so that it reads them at once.
-  int laneGroups = 1 << atom.a.laneBits(DimK).size();
-  int run = std::min(vectorBits / bitsOf(part.element), depth / laneGroups);
-  Bases channels = powers(1, depth);
-  if (int pair = target->fp4PairDistance; bitsOf(part.element) == 4 && pair < run) {
-    // Keys that are handed on as values should leave in the registers in which they multiply.
-    Bases first = powers(pair, schedule.widenOnce ? run : 2 * pair);
-    channels = join(first, without(channels, first));
+DecodePlan::DecodePlan(const KernelSpec &spec, const Schedule &schedule)
+    : spec(spec), schedule(schedule), target(findTarget(spec.target)), valueType(BF16) {
+  for (auto [format, pageSize] :
+       {std::pair(spec.kvFormat, spec.pageSize), {spec.extraKvFormat, spec.extraPageSize}}) {
+    if (pageSize == 0)
+      continue;
+    KvSource source{format, pageSize, {format, spec.latent, spec.rotary}};
+    source.latent = source.rotary = scoreTypes(*this, source, source.parts.front());
+    if (const CachePart *rotary = source.part(/*isRotary=*/true))
+      source.rotary = scoreTypes(*this, source, *rotary);
+    sources.push_back(std::move(source));
   }
 
+  ElementType stored = sources.front().parts.front().type;
+  bool isPlainFp8 = hasTensorScale(spec.kvFormat) && sources.size() == 1;
+  // Weights in f16 underflow beside a strong sink. Only an f16 output is too narrow to show that.
+  bool mayBeF16 = spec.precision == Precision::Fast || spec.outputType == F16;
+  if (schedule.fp8Values)
+    valueType = target->nativeFp8;
+  else if (mayBeF16 &&
+           (stored == F16 || (isPlainFp8 && (spec.inputType == F16 || target->widenedFp8 == F16))))
+    valueType = F16;
+  else if (isPlainFp8 && stored == target->nativeFp8)
+    valueExponent = target->fp8ToBf16Exponent;
+}
+
+Product DecodePlan::scoreProduct(int index, bool isRotary) const {
+  const KvSource &source = sources[index];
+  const CachePart &part = *source.part(isRotary);
+  ScoreTypes types = source.types(isRotary);
+  MatmulShape shape{{schedule.rows, schedule.tokens, part.columns}, 1, true};
+  if (schedule.groupProducts) {
+    Product product = groupProduct(*this, types.keys, shape, schedule.softmaxWaves());
+    if (part.type != types.keys) {
+      // Sources that multiply one buffer of Q must agree on its order.
+      ElementType stored = sources.front().types(isRotary).query == types.query
+                               ? sources.front().part(isRotary)->type
+                               : part.type;
+      product.depth = std::min(schedule.depth, part.columns);
+      product.tiling.atom[DimK] = channelsInRuns(*target, product.instruction->atom, stored,
+                                                 32 / bitsOf(stored), product.depth);
+    }
+    return product;
+  }
+
+  const CachePart *scales = isRotary ? nullptr : source.sumScales();
+  shape.shares = std::max(schedule.channelWaves, scales ? scales->columns : 1);
+  int depth = part.columns / shape.shares;
+  const MatrixInstruction *instruction = target->findMatrix(types.query, types.keys, depth);
+  const MatrixAtom &atom = instruction->atom;
   Tiling tiling;
+  // An instruction that takes scales has their blocks as its own.
   tiling.atom = {powers(1, atom.size[DimM]), powers(1, atom.size[DimN]),
-                 assignDepth(atom, powers(run, run * laneGroups), channels)};
-  // The instruction's own blocks must be those of the scales.
-  if (instruction->isScaled)
-    tiling.atom[DimK] = powers(1, atom.size[DimK]);
+                 instruction->isScaled() ? powers(1, atom.size[DimK])
+                                         : channelsInRuns(*target, atom, part.type,
+                                                          vectorBits / bitsOf(part.type), depth)};
   splitAmongWaves(tiling, DimN, schedule.tokens, schedule.tokenWaves());
   splitAmongWaves(tiling, DimK, part.columns, schedule.channelWaves);
   splitAmongWaves(tiling, DimM, schedule.rows, schedule.rowWaves);
-  return {instruction, {{schedule.rows, schedule.tokens, part.columns}, shares, true}, tiling};
+  return {instruction, shape, tiling};
 }
 
-DecodePlan::Product DecodePlan::valueProduct() const {
-  CachePart part = *findPart(cache, "latent");
-  if (schedule.groupProducts)
-    return groupProduct(*this, arithmetic.values, {{schedule.rows, part.columns, schedule.tokens}});
-  int bits = bitsOf(schedule.widenOnce ? typeOf(arithmetic.values) : part.element);
-  const MatrixInstruction *instruction = target->findMatrix(arithmetic.values, schedule.tokens);
-  const MatrixAtom &atom = instruction->atom;
-
+Product DecodePlan::valueProduct(int index) const {
+  // All sources add to one accumulator, so the first one's type sets the tiling.
+  int bits = bitsOf(sources.front().parts.front().type), columns = valueShape().cols;
+  MatmulShape shape{{schedule.rows, columns, schedule.tokens}};
   // Lanes take the columns that a transposing read gives them, or else whole vectors.
   int run = vectorBits / bits;
   for (const TransposingRead &read : target->transposingReads)
     if (read.unitBits >= bits && (bits > 4 || target->transposesFp4))
       run = std::min(run, read.unitBits / bits);
-  // Keys that were widened together lie side by side.
-  if (schedule.widenOnce && bitsOf(part.element) == 4)
-    run = std::max(run, target->fp4PairDistance);
-  run = std::min(run, part.columns / schedule.valueWaves() / atom.size[DimN]);
 
+  if (schedule.groupProducts) {
+    // An instruction must fit the registers that the kernel starts with, and three roles start with
+    // few.
+    constexpr int narrowColumns = 128;
+    int groups = schedule.waves / target->groupWaves, own = columns / groups;
+    if (!schedule.transposed)
+      return groupProduct(*this, valueType, shape, schedule.waves, 1,
+                          schedule.scoreWaves ? std::min(own, narrowColumns) * groups : 0);
+    // A slice of V takes half as many registers as one of K, since the accumulator leaves few.
+    const MatrixAtom &atom = target->findGroupMatrix(valueType, DimN)->atom;
+    int rowsOfGroup = target->groupWaves * atom.size[DimN],
+        area = std::max(schedule.depth, rowsOfGroup) * rowsOfGroup / 2;
+    own = std::clamp(area / atom.size[DimK], std::max(run / 2, 1) * rowsOfGroup, own);
+    Product product = groupProduct(*this, valueType, shape, schedule.waves, run, own * groups);
+    if (run > 1 || sources[index].parts.front().type != valueType)
+      product.depth = std::clamp(area / own, atom.size[DimK], schedule.tokens);
+    return product;
+  }
+
+  const MatrixInstruction *instruction = target->findMatrix(valueType, schedule.tokens);
+  const MatrixAtom &atom = instruction->atom;
+  run = std::min(run, columns / schedule.valueWaves() / atom.size[DimN]);
   // Tokens stay on the lanes where the scores had them, so P needs no shuffle.
   Bases tokensOnLanes;
   for (int bit : atom.c.laneBits(DimN))
     tokensOnLanes.push_back(1 << bit);
-
   Tiling tiling;
   tiling.atom = {powers(1, atom.size[DimM]), powers(run, run * atom.size[DimN]),
                  assignDepth(atom, tokensOnLanes, powers(1, schedule.tokens))};
-  splitAmongWaves(tiling, DimN, part.columns, schedule.valueWaves());
+  splitAmongWaves(tiling, DimN, columns, schedule.valueWaves());
   splitAmongWaves(tiling, DimM, schedule.rows, schedule.waves / schedule.valueWaves());
-  return {instruction, {{schedule.rows, part.columns, schedule.tokens}}, tiling};
-}
-
-Shape DecodePlan::sumShape() const {
-  if (schedule.splitSoftmax)
-    return scoreShape();
-  int lanes = 1 << valueProduct().instruction->atom.c.laneBits(DimN).size();
-  return {schedule.rows, schedule.hasLead() ? lanes : 1};
+  return {instruction, shape, tiling};
 }
 
 Layout DecodePlan::softmaxLayout() const {
-  if (!schedule.splitSoftmax && !schedule.hasLead())
+  if (!schedule.splitSoftmax && !schedule.groupProducts)
     return valueProduct().layouts()[0];
-  Product scores = scoreProduct(/*isRotary=*/false);
+  Product scores = scoreProduct();
   Layout layout = scores.layouts()[2].project(
       {schedule.rows, schedule.tokens * scores.shape.shares}, scoreShape());
-  if (schedule.hasLead())
-    return layout;
   // Waves that split the channels go on to split the last tokens that they had in registers. Each
   // keeps whole instructions' tokens, so that it can reduce them alone.
   for (int &basis : layout.wave) {
@@ -205,6 +216,27 @@ Layout DecodePlan::softmaxLayout() const {
       std::erase(layout.reg, basis = highest);
   }
   return layout;
+}
+
+Shape DecodePlan::sumShape() const {
+  return {schedule.rows, 1 << without(powers(1, schedule.tokens), softmaxLayout().reg).size()};
+}
+
+int DecodePlan::boxRows(const KvSource &source, const CachePart &part) const {
+  constexpr int fewestRows = 8;
+  int rows = spec.indexing == Indexing::Packed ? schedule.tokens
+                                               : std::gcd(schedule.tokens, source.pageSize);
+  bool fits = spec.indexing != Indexing::Sparse && rows >= fewestRows &&
+              part.alignment == vectorBytes && part.bytes() >= vectorBytes;
+  return schedule.producer && target->hasTma && fits ? rows : 0;
+}
+
+int DecodePlan::producerWaves() const {
+  for (const KvSource &source : sources)
+    for (const CachePart &part : source.parts)
+      if (boxRows(source, part) == 0)
+        return schedule.producer ? target->groupWaves : 0;
+  return 1;
 }
 
 } // namespace mla

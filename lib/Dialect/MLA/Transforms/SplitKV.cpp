@@ -1,11 +1,11 @@
-// Turns a decode into what one workgroup does: attend to its even share of all tiles.
+// Split-KV: turns a decode into what one workgroup does, which is to attend to its range of all
+// tiles.
 //
-// A share is a run of tiles, so only its first and last sequences can be shared with other
-// workgroups. It writes the others straight to the output, publishes its parts of those two, and
-// then helps to merge them.
+// Only the first and last sequences of a range can be shared with other workgroups. It writes the
+// others straight to the output, and publishes its partials of those two. They are merged at the
+// end of the launch, or by a second one.
 
-#include "mla/Bundle/Bundle.h"
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -17,112 +17,149 @@ namespace mla {
 
 namespace {
 
-/// Puts cap · tanh(score ÷ cap) at the end of the scores region.
-void addSoftCap(DecodeOp op) {
-  tile::Builder b(op);
-  Expr cap = b(op.getSoftCap()), slope = 2 * log2e / cap;
-  if (op.getScores().empty()) {
-    Block *block = b.createBlock(&op.getScores(), {}, b.getF32Type(), op.getLoc());
-    b.make<YieldOp>(block->getArgument(0));
-  }
-  auto yield = cast<YieldOp>(op.getScores().front().back());
-  b.setInsertionPoint(yield);
-  Expr growth = exp2(b(yield.getScore()) * slope);
-  yield.getScoreMutable().set(cap - divideFast(cap * 2, growth + 1));
+template <typename Op>
+void makeOnSplits(tile::Builder &b, Value problem, ValueRange splits) {
+  SmallVector<Value> operands{problem};
+  llvm::append_range(operands, splits);
+  b.make<Op>(TypeRange{}, operands);
 }
 
-Exprs split(tile::Builder &b, const DecodePlan &plan, DecodeOp op) {
-  if (op.getSoftCap())
-    addSoftCap(op);
-  setLaunchValue(b.kernel, "row_blocks", plan.rowBlocks());
-  setLaunchValue(b.kernel, "reads_once", plan.rowBlocks() == 1);
-  bool isWhole = op.getBatchInvariant();
-  auto deal = b.make<DealOp>(op.getQ(), op.getCache(), op.getBatch(), isWhole);
+/// Adds the kernel that merges what the problem's own has published.
+void addSecondLaunch(ProblemOp problem) {
+  auto first = problem->getParentOfType<func::FuncOp>();
+  func::FuncOp kernel = first.cloneWithoutRegions();
+  first->getBlock()->getOperations().insertAfter(first->getIterator(), kernel);
+  kernel.setName((first.getName() + "_reduce").str());
+  setLaunchValue(kernel, "second", 1);
+  tile::Builder b(kernel);
+  b.setInsertionPointToStart(kernel.addEntryBlock());
+  IRMapping map;
+  map.map(first.getArguments(), kernel.getArguments());
+  for (Operation &op : llvm::make_range(first.front().begin(), ++problem->getIterator()))
+    if (isMemoryEffectFree(&op))
+      b.clone(op, map);
+  Value own = map.lookup(problem.getResult());
+  auto splits = b.make<LoadSplitsOp>(own);
+  b.when(b(splits.getHeadParts()) + b(splits.getTailParts()) > 0,
+         [&] { makeOnSplits<MergeOp>(b, own, splits.getResults()); });
+  b.make<func::ReturnOp>();
+}
+
+/// The decode's operands, with the causal mask that it implies.
+ProblemOp problemOf(tile::Builder &b, DecodeOp op) {
+  SmallVector<Value> masks(op.getMasks());
+  if (!op.getBidirectional() && (specOf(op).maxQueries > 1 || op.getShard()) &&
+      llvm::none_of(
+          masks, [](Value each) { return each.getDefiningOp<MaskInterface>().replacesCausal(); }))
+    masks.push_back(b.make<CausalMaskOp>());
+  return b.make<ProblemOp>(op.getQ(), op.getQRotary(), op.getCaches(), op.getBatches(),
+                           op.getSmScale(), op.getQScale(), op.getSoftCap(), op.getSinks(), masks,
+                           op.getShard(), op.getOut(), op.getLse(), op.getBidirectional(),
+                           op.getFast(), op.getBatchInvariant(), op.getWideIndices());
+}
+
+void split(tile::Builder &b, const Decode &decode, Region &scores) {
+  const Schedule &schedule = decode.schedule;
+  Value problem = decode.problem;
+  setLaunchValue(b.kernel, "rows", schedule.rows);
+  // Neighbours in the grid start together, so they should be the ones that read the same tokens.
+  setLaunchValue(b.kernel, "rows_first", decode.rowBlocks() > 1 && decode.target->hasOneL2);
+  setLaunchValue(b.kernel, "reads_once", decode.rowBlocks() == 1);
+  b.kernel->setAttr(digestAttrName, digestOf(b.kernel));
+
+  bool isWhole = decode.spec.batchInvariant, meets = !isWhole && !schedule.secondLaunch;
+  auto deal = b.make<DealOp>(problem);
   Expr first = b(deal.getFirst()), limit = b(deal.getLimit());
-  // What the merge needs. A lead's crew has no registers to carry it through the loops.
-  bool parks = plan.schedule.hasLead();
-  Exprs meeting = b.all({deal.getHeadOwner(), deal.getHeadParts(), deal.getTailParts()});
-  if (!isWhole) {
-    for (Value ticket : b.make<AnnounceOp>(meeting[0], meeting[1], meeting[2]).getResults())
-      meeting.push_back(parks ? b(ticket).to(b.getI32Type()) : b(ticket));
-    meeting = parks ? b.park(meeting) : meeting;
-  }
-  auto sequenceAt = [&](Expr index) {
-    return b.make<SequenceOp>(op.getQ(), op.getCache(), op.getBatch(), index);
+  AnnounceOp tickets;
+  auto announce = [&] {
+    tickets =
+        b.make<AnnounceOp>(problem, deal.getHeadOwner(), deal.getHeadParts(), deal.getTailParts());
   };
+  if (meets && !schedule.producer)
+    announce();
 
-  // The loop remembers the queries of its first and last sequences, for the merge.
+  // The merge needs the queries of the first and last sequences. The loop remembers them, unless
+  // its role has no registers to spare.
+  bool remembers = !isWhole && !schedule.scoreWaves;
   auto attendTo = [&](Expr index, Exprs ends) {
-    // In the loop, the scales are read along with Q.
-    Expr valueScale = b.value<ScaleOp>(b.getF32Type(), op.getCache());
-    Expr scale = b(op.getSmScale()) * valueScale;
-    // A static scale rounds Q to fp8 and may clip it, which only `fast` allows.
-    bool isStatic =
-        !isFp8(plan.queryType) && op.getFast() && hasTensorScale(plan.cache.getFormat());
-    Expr queryScale;
-    if (op.getQScale() && (isStatic || isFp8(plan.queryType))) {
-      queryScale = b.value<ScaleOp>(b.getF32Type(), op.getQScale());
-      scale = scale * queryScale;
+    auto queries = b.make<QueriesOp>(problem, index);
+    b.when(b(queries.getInvalid()) > 0,
+           [&] { b.make<StoreNanOp>(problem, queries.getFirst(), queries.getInvalid()); });
+    Expr tiles = b.i32(0);
+    for (size_t source = 0; source < decode.sources.size(); ++source) {
+      auto tokens = b.make<TokensOp>(problem, index, source);
+      tiles = tiles + decode.tilesOf(b(tokens.getFirst()), b(tokens.getLimit())).second;
     }
-
-    SequenceOp sequence = sequenceAt(index);
-    int tokens = plan.schedule.tokens;
-    Expr tiles = max((b(sequence.getLength()) + (tokens - 1)) / tokens, 1);
+    tiles = max(tiles, 1);
     Expr begin = select(equal(index, first), b(deal.getBegin()), 0);
     Expr end = select(equal(index + 1, limit), min(b(deal.getEnd()), tiles), tiles);
-    auto attend = b.make<AttendOp>(
-        tileType(plan.valueShape(), b.getF32Type()),
-        tileType({plan.schedule.rows, 1}, b.getF32Type()), op.getQ(), op.getCache(), op.getBatch(),
-        sequence.getLength(), sequence.getStart(), sequence.getFirstQuery(), sequence.getQueries(),
-        begin, end, scale, valueScale, isStatic ? queryScale : Value(), op.getBidirectional(),
-        op.getFast());
-    attend.getScores().takeBody(op.getScores());
+    auto attend =
+        b.make<AttendOp>(tileType(decode.valueShape(), b.getF32Type()),
+                         tileType({schedule.rows, 1}, b.getF32Type()), problem, index, begin, end);
+    attend.getScores().takeBody(scores);
 
     auto store = [&] {
-      b.make<StoreResultOp>(attend.getOut(), attend.getLse(), sequence.getFirstQuery(),
-                            sequence.getQueries(), op.getOut(), op.getLse(), op.getSinks());
+      b.make<StoreResultOp>(problem, attend.getOut(), attend.getLse(), queries.getFirst(),
+                            queries.getCount());
       return Exprs{};
     };
     if (isWhole)
       return store();
-    if (!parks) {
-      ends[2] = b(sequence.getFirstQuery()), ends[3] = b(sequence.getQueries());
+    if (remembers) {
+      ends[2] = b(queries.getFirst()), ends[3] = b(queries.getCount());
       for (int i : {0, 1})
         ends[i] = select(equal(index, first), ends[2 + i], ends[i]);
     }
     Expr hasStart = equal(begin, 0);
     b.branch(hasStart & equal(end, tiles), store, [&] {
-      b.make<PublishOp>(attend.getOut(), attend.getLse(), hasStart, sequence.getQueries(),
-                        op.getOut());
+      b.make<PublishOp>(problem, attend.getOut(), attend.getLse(), hasStart, queries.getCount());
       return Exprs{};
     });
     return ends;
   };
-  Exprs ends =
-      b.all(b.loop(first, limit, b.i32(1), Exprs(isWhole || parks ? 0 : 4, b.i32(0)), attendTo)
-                .getResults());
-  if (plan.schedule.guessesDeal())
-    b.make<AdmitNextOp>();
-
+  Exprs ends = b.all(
+      b.loop(first, limit, b.i32(1), Exprs(remembers ? 4 : 0, b.i32(0)), attendTo).getResults());
   if (isWhole)
-    return {};
-  meeting = parks ? b.collect(meeting) : meeting;
-  b.when(meeting[1] + meeting[2] > 0, [&] {
-    if (parks)
-      for (Expr index : {first, limit - 1}) {
-        SequenceOp sequence = sequenceAt(index);
-        ends.append({b(sequence.getFirstQuery()), b(sequence.getQueries())});
-      }
-    b.make<MergeOp>(meeting[0], meeting[1], meeting[3].toI64(), ends[0], ends[1], meeting[2],
-                    meeting[4].toI64(), ends[2], ends[3], op.getOut(), op.getLse(), op.getSinks());
-  });
-  return {};
+    return;
+  // A producer ends a few tiles before the others, so its atomics delay nobody.
+  if (meets && schedule.producer)
+    announce();
+
+  auto splits = [&] {
+    for (Expr index : remembers ? Exprs{} : Exprs{first, max(limit - 1, first)}) {
+      auto queries = b.make<QueriesOp>(problem, index);
+      ends.append({b(queries.getFirst()), b(queries.getCount())});
+    }
+    SmallVector<Value> all{deal.getHeadOwner(),
+                           deal.getHeadParts(),
+                           ends[0],
+                           ends[1],
+                           deal.getTailParts(),
+                           ends[2],
+                           ends[3]};
+    if (tickets)
+      llvm::append_range(all, tickets.getResults());
+    return all;
+  };
+  if (meets)
+    return b.when(b(deal.getHeadParts()) + b(deal.getTailParts()) > 0,
+                  [&] { makeOnSplits<MergeOp>(b, problem, splits()); });
+  makeOnSplits<StoreSplitsOp>(b, problem, splits());
+  addSecondLaunch(decode.problem);
 }
 
 struct SplitKV : impl::SplitKVBase<SplitKV> {
   void runOnOperation() override {
-    if (failed(lowerEach<DecodeOp>(getOperation(), split)))
-      signalPassFailure();
+    SmallVector<DecodeOp> decodes;
+    getOperation().walk([&](DecodeOp op) { decodes.push_back(op); });
+    for (DecodeOp op : decodes) {
+      tile::Builder b(op);
+      FailureOr<Decode> decode = Decode::of(problemOf(b, op));
+      if (failed(decode))
+        return signalPassFailure();
+      split(b, *decode, op.getScores());
+      op.erase();
+    }
   }
 };
 

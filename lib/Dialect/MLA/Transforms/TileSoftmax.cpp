@@ -1,14 +1,14 @@
-// Turns attention over a run of tiles into a loop of online softmax, and places the scales.
+// Turns attention over a range of tiles into a loop of online softmax for each KV source, and
+// places the scales.
 //
 // Keys are never rounded: they are multiplied as they are stored, or widened exactly. So are
-// values, but for those with f32 block scales. Q is brought to the keys' type as a sum of as many
-// terms as it takes to keep its digits. All scales that are the same along a row meet in one
+// values, but for those with f32 scales. Q is brought to the keys' type as a sum of as many terms
+// as it takes to keep its digits. All scales that are the same along a row meet in one
 // multiplication of the scores.
 
 #include "mla/Bundle/Bundle.h"
-#include "mla/Dialect/MLA/DecodePlan.h"
+#include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
-#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace mla::tile;
@@ -19,262 +19,210 @@ namespace mla {
 
 namespace {
 
-/// Each fp8 term of Q is scaled up by its predecessor's precision, to stay clear of underflow.
-constexpr int fp8TermGain = 4;
-
-struct QueryTerm {
-  StringRef part;
-  Value value;
-  float weight;
-};
-
 /// The exponent at which a row's largest magnitude makes the best use of a narrow range, and
 /// still cannot round up to more than the type holds.
 std::optional<int> exponentFor(ElementType source, ElementType operand) {
-  if (source == operand || operand == ElementType::BF16 || (isFp8(source) && !isFp8(operand)))
+  if (source == operand || operand == ElementType::BF16 ||
+      (isFp8(source) && operand == ElementType::F16))
     return std::nullopt;
-  return operand == ElementType::F16 ? 14 : operand == ElementType::FP8 ? 7 : 6;
+  return operand == ElementType::FP8 ? 7 : operand == ElementType::FP8Fnuz ? 6 : 14;
 }
 
-/// Gives the terms of Q, and multiplies `scale` by what they were divided by.
-SmallVector<QueryTerm> prepareQuery(tile::Builder &b, const DecodePlan &plan, AttendOp op,
-                                    Expr &scale) {
-  int rows = plan.schedule.rows;
-  SmallVector<Value> parts;
-  for (StringRef name : {"latent", "rotary"})
-    if (auto part = findPart(plan.cache, name))
-      parts.push_back(b.make<LoadQueryOp>(
-          tileType({rows, part->columns}, plan.typeOf(plan.queryType)), op.getQ(),
-          op.getFirstQuery(), op.getQueries(), /*rotary=*/!parts.empty()));
-
-  ElementType queryType = plan.queryType;
-  if (op.getStaticScale()) {
-    queryType = plan.target->nativeFp8;
-    for (Value &part : parts)
-      part = b.make<QuantizeOp>(TypeRange{tileType(shapeOf(part), plan.typeOf(queryType))}, part,
-                                b(op.getStaticScale()).broadcast({rows, 1}), 0, /*saturating=*/true)
-                 .getResult(0);
-  }
-
-  Value rowScale;
-  if (auto exponent = exponentFor(queryType, plan.arithmetic.latent)) {
-    rowScale = b.make<RowScaleOp>(tileType({rows, 1}, b.getF32Type()), parts, *exponent);
-    scale = scale * b(rowScale);
-  }
-
-  SmallVector<QueryTerm> terms;
-  for (auto [index, part] : llvm::enumerate(parts)) {
-    StringRef name = index == 0 ? "latent" : "rotary";
-    ElementType operand = index == 0 ? plan.arithmetic.latent : plan.arithmetic.rotary;
-    if (operand == queryType && !rowScale) {
-      terms.push_back({name, part, 1});
-      continue;
-    }
-    int count = termsFor(queryType, operand, op.getFast() ? Precision::Fast : Precision::Accurate);
-    int gain = isFp8(operand) ? fp8TermGain : 0;
-    SmallVector<Type> types(count, tileType(shapeOf(part), plan.typeOf(operand)));
-    for (OpResult term :
-         b.make<QuantizeOp>(types, part, rowScale, gain, /*saturating=*/false).getTerms())
-      terms.push_back({name, term, std::ldexp(1.0f, -gain * int(term.getResultNumber()))});
-  }
-  return terms;
-}
-
-/// The scores region, on a whole tile.
-Expr applyRegion(tile::Builder &b, Block &block, Expr scores) {
-  IRMapping map;
-  map.map(block.getArgument(0), static_cast<Value>(scores));
-  auto tileOf = [&](Value value) -> Value {
-    return b(map.lookupOrDefault(value)).broadcast(scores.shape());
-  };
-  for (Operation &op : block.without_terminator()) {
-    SmallVector<Value> operands = llvm::map_to_vector(op.getOperands(), tileOf);
-    Operation *copy = b.clone(op, map);
-    copy->setOperands(operands);
-    if (!operands.empty())
-      for (Value result : copy->getResults())
-        result.setType(tileType(scores.shape(), result.getType()));
-  }
-  return b(tileOf(block.back().getOperand(0)));
+/// cap · tanh(score ÷ cap). Near zero a series keeps the digits that the quotient would cancel.
+Expr softCap(Expr scores, Expr cap) {
+  Expr x = scores * min(1 / cap, std::numeric_limits<float>::max()), square = x * x;
+  Expr series = scores * (1 + square * (-1. / 3 + square * (2. / 15 + square * (-17. / 315))));
+  Expr tanh = 1 - divideFast(cap.like(2), exp2(x * (2 * log2e)) + 1);
+  return select(square < 1. / 32, series, cap * tanh);
 }
 
 class Attention {
 public:
-  Attention(tile::Builder &b, const DecodePlan &plan, AttendOp op)
-      : b(b), plan(plan), op(op), hasRegion(!op.getScores().empty()),
-        scale(hasRegion ? b(op.getScale()) : b(op.getScale()) * log2e),
-        terms(prepareQuery(b, plan, op, scale)), begin(b(op.getBegin())), end(b(op.getEnd())) {}
+  Attention(tile::Builder &b, const Decode &decode, AttendOp op)
+      : b(b), decode(decode), schedule(decode.schedule), problem(decode.problem), op(op),
+        hasRegion(!op.getScores().empty() || problem.getSoftCap()) {}
 
   Exprs expand() {
-    const Schedule &schedule = plan.schedule;
-    Shape column{schedule.rows, 1};
-    Exprs initial{b.filled(column, lowestScore), b.filled(plan.sumShape(), 0),
-                  b.filled(plan.valueShape(), 0)};
-    scf::ForOp loop = schedule.hasLead() ? loopWithLead(initial) : loopInStep(initial);
-    loop->setAttr(slotsAttrName, b.getI32IntegerAttr(schedule.slots));
-    loop->setAttr(nonEmptyAttrName, b.getUnitAttr());
-    Exprs state = b.all(loop.getResults());
-    auto finalize = [&](Expr acc) {
-      return b.all(b.make<FinalizeOp>(state[0], state[1], acc, op.getValueScale()).getResults());
-    };
-    if (!schedule.hasLead())
-      return finalize(state[2]);
-    Exprs ofLead = b.collect(b.park(finalize(b.filled(column, 1))));
-    return {scaleInPlace(state[2], ofLead[0]), ofLead[1]};
-  }
+    auto found = b.make<QueriesOp>(problem, op.getIndex());
+    queries = {b(found.getFirst()), b(found.getCount()), b(found.getLength())};
+    Exprs cacheScales = llvm::map_to_vector(
+        problem.getCaches(), [&](Value cache) { return b.value<ScaleOp>(b.getF32Type(), cache); });
+    prepareQuery();
 
-private:
-  /// A tile's parts, by their names.
-  using Parts = llvm::StringMap<Value>;
-
-  tile::Builder &b;
-  const DecodePlan &plan;
-  AttendOp op;
-  bool hasRegion;
-  Expr scale;
-  SmallVector<QueryTerm> terms;
-  Expr begin, end;
-
-  /// The length up to which tiles are read, if the loop goes past its last one.
-  Expr lengthOfRun() {
-    int tokens = plan.schedule.tokens, mostTiles = maxSequenceTokens / tokens + 1;
-    return min(b(op.getLength()), minUnsigned(end, mostTiles) * tokens);
-  }
-
-  Parts load(Expr tile, Value length) {
-    Parts stored;
-    auto loadPart = [&](StringRef name, int columns, Type element) {
-      stored[name] =
-          b.make<LoadPageOp>(tileType({plan.schedule.tokens, columns}, element), op.getCache(),
-                             op.getBatch(), length, op.getStart(), tile, name);
-    };
-    for (const CachePart &part : partsOf(plan.cache))
-      loadPart(part.name, part.columns, part.element);
-    if (plan.batch.getIndexing() == Indexing::Sparse)
-      loadPart("slots", 1, b.getI32Type());
-    return stored;
-  }
-
-  Value widen(Value part, Type element, Value scales) {
-    if (elementOf(part) == element)
-      return part;
-    return b.make<DequantizeOp>(tileType(shapeOf(part), element), part, scales);
-  }
-
-  /// The keys as they multiply, with the scales that the scores still need, and the slots.
-  Parts keysOf(const Parts &stored) {
-    Parts keys;
-    keys["slots"] = stored.lookup("slots");
-    // A key is widened with its scale only if that is exact, and the matrix units cannot take it.
-    if (Value scales = stored.lookup("latent_scales");
-        plan.arithmetic.scalesKeys || (scales && elementOf(scales).isF32()))
-      keys["latent_scales"] = scales;
-    if (plan.arithmetic.scalesKeys)
-      keys["latent"] = stored.lookup("latent");
-    for (const QueryTerm &term : terms)
-      if (std::string scales = (term.part + "_scales").str(); !keys.contains(term.part)) {
-        Value own = keys.contains(scales) ? nullptr : stored.lookup(scales);
-        keys[term.part] = widen(stored.lookup(term.part), elementOf(term.value), own);
-      }
-    if (plan.schedule.widenOnce)
-      keys["latent"] = b(keys["latent"]).pin(plan.scoreProduct(/*isRotary=*/false).layouts()[1]);
-    return keys;
-  }
-
-  /// Gives the weights, and the next maximum, sum and `acc`.
-  Exprs weigh(const Parts &keys, Expr tile, Value length, const Exprs &state) {
-    SmallVector<Value> queries, operands;
-    SmallVector<float> weights;
-    for (const QueryTerm &term : terms) {
-      queries.push_back(term.value);
-      operands.push_back(keys.lookup(term.part));
-      weights.push_back(term.weight);
+    Exprs state{b.filled({schedule.rows, 1}, lowestScore), b.filled(decode.sumShape(), 0),
+                b.filled(decode.valueShape(), 0)};
+    Expr begin = b(op.getBegin()), end = b(op.getEnd());
+    bool isAlone = decode.sources.size() == 1;
+    for (int source = 0; source < std::ssize(decode.sources); ++source) {
+      auto tokens = b.make<TokensOp>(problem, op.getIndex(), source);
+      auto [skipped, count] = decode.tilesOf(b(tokens.getFirst()), b(tokens.getLimit()));
+      Walk walk{tokens, source, queryScale * cacheScales[source]};
+      for (bool isRotary : {false, true})
+        walk.terms[isRotary] = termsOf(decode.sources[source], isRotary);
+      if (!isAlone && hasTensorScale(decode.sources[source].format))
+        walk.valueScale = cacheScales[source].broadcast({1, 1});
+      Expr from = isAlone ? begin : max(begin, 0), to = isAlone ? end : min(end, count);
+      scf::ForOp loop = b.loop(skipped + from, skipped + to, b.i32(1), state,
+                               [&](Expr tile, const Exprs &now) { return step(walk, tile, now); });
+      loop->setAttr(slotsAttrName,
+                    b.getI32IntegerAttr(schedule.stages ? schedule.stages + 1 : schedule.slots));
+      if (isAlone)
+        loop->setAttr(nonEmptyAttrName, b.getUnitAttr());
+      else
+        begin = begin - count, end = end - count;
+      state = b.all(loop.getResults());
     }
-    Type scoreType = tileType(plan.scoreShape(), b.getF32Type());
-    Expr scores =
-        b.value<ScoresOp>(scoreType, queries, operands, keys.lookup("latent_scales"), weights) *
-        scale;
-    if (hasRegion)
-      scores = applyRegion(b, op.getScores().front(), scores) * log2e;
-    scores = b.value<MaskOp>(scoreType, scores, length, op.getQueries(), tile, keys.lookup("slots"),
-                             op.getBidirectional());
-    return b.all(b.make<SoftmaxStepOp>(tileType(plan.scoreShape(), valueType()), state[0].getType(),
-                                       state[1].getType(), state[2].getType(), scores, state[0],
-                                       state[1], state[2])
+    return b.all(b.make<FinalizeOp>(problem, state[0], state[1], state[2],
+                                    isAlone ? cacheScales[0] : b.f32(1))
                      .getResults());
   }
 
-  Type valueType() const { return plan.typeOf(plan.arithmetic.values); }
+private:
+  /// The loop over one source's tiles.
+  struct Walk {
+    TokensOp tokens;
+    int source;
+    Expr scoreScale, valueScale = {};
+    std::array<SmallVector<Value>, 2> terms = {}; ///< Of Q's latent and rotary parts.
+  };
 
-  Exprs step(const Parts &stored, Expr tile, const Exprs &state) {
-    Parts keys = keysOf(stored);
-    Exprs next = weigh(keys, tile, op.getLength(), state);
-    Value values = plan.schedule.widenOnce ? keys["latent"]
-                                           : widen(stored.lookup("latent"), valueType(),
-                                                   stored.lookup("latent_scales"));
-    return {next[1], next[2], b.value<AccumulateOp>(next[0], values, next[3])};
-  }
+  tile::Builder &b;
+  const Decode &decode;
+  const Schedule &schedule;
+  ProblemOp problem;
+  AttendOp op;
+  bool hasRegion;
+  Queries queries;
+  SmallVector<Value> queryParts;
+  Expr queryScale, rowScale;
 
-  /// Registers cannot be indexed, so each stage has code of its own in an iteration.
-  scf::ForOp loopInStep(const Exprs &initial) {
-    int stages = std::max(plan.schedule.stages, 1);
-    Value length = stages > 1 ? lengthOfRun() : b(op.getLength());
-    return b.loop(begin, end, b.i32(stages), initial, [&](Expr first, Exprs state) -> Exprs {
-      state = step(load(first, length), first, state);
-      for (int stage = 1; stage < stages; ++stage) {
-        Expr tile = first + stage;
-        Parts stored = load(tile, length);
-        state =
-            b.branch(tile < end, [&] { return step(stored, tile, state); }, [&] { return state; });
+  void prepareQuery() {
+    ElementType type = decode.spec.inputType;
+    for (bool isRotary : {false, true})
+      if (const CachePart *part = decode.sources.front().part(isRotary))
+        queryParts.push_back(
+            b.make<LoadQueryOp>(tileType({schedule.rows, part->columns}, decode.typeOf(type)),
+                                problem, queries.first, queries.count, isRotary));
+    queryScale = hasRegion ? b(problem.getSmScale()) : b(problem.getSmScale()) * log2e;
+
+    // A static scale rounds Q to fp8 and may clip it, which only `fast` allows.
+    bool isStatic =
+        decode.spec.staticScale && problem.getFast() && hasTensorScale(decode.spec.kvFormat);
+    Expr given =
+        isStatic || isFp8(type) ? b.value<ScaleOp>(b.getF32Type(), problem.getQScale()) : Expr();
+    queryScale = given ? queryScale * given : queryScale;
+    if (isStatic) {
+      type = decode.target->nativeFp8;
+      for (Value &part : queryParts)
+        part = b.make<QuantizeOp>(TypeRange{tileType(shapeOf(part), decode.typeOf(type))}, part,
+                                  given.broadcast({schedule.rows, 1}), /*saturating=*/true)
+                   .getResult(0);
+    }
+    for (const KvSource &source : decode.sources)
+      if (std::optional<int> exponent = exponentFor(type, source.latent.query);
+          exponent && !rowScale) {
+        rowScale = b.value<RowScaleOp>(tileType({schedule.rows, 1}, b.getF32Type()), problem,
+                                       queryParts, *exponent);
+        queryScale = queryScale * rowScale;
       }
-      return state;
-    });
   }
 
-  /// Most factors are 1. The branch also keeps each product in its operand's register, and a crew
-  /// has no others. A NaN factor comes only with NaN weights.
-  Expr scaleInPlace(Expr acc, Expr factor, Expr drops = {}) {
-    factor = factor.pin(plan.valueProduct().layouts()[2].project(acc.shape(), factor.shape()));
-    Expr changes = b.value<AnyAboveOp>(b.getI1Type(), abs(1 - factor), b.filled({1, 1}, 0));
-    return b.branch(
-        drops ? changes | drops : changes,
-        [&] { return Exprs{drops ? select(drops, 0, acc * factor) : acc * factor}; },
-        [&] { return Exprs{acc}; })[0];
+  SmallVector<Value> termsOf(const KvSource &source, bool isRotary) {
+    if (!source.part(isRotary))
+      return {};
+    Value part = queryParts[isRotary];
+    Type element = decode.typeOf(source.types(isRotary).query);
+    if (element == elementOf(part) && !rowScale)
+      return {part};
+    SmallVector<Type> types(source.types(isRotary).terms, tileType(shapeOf(part), element));
+    return b.make<QuantizeOp>(types, part, rowScale, /*saturating=*/false).getTerms();
   }
 
-  /// While the lead weighs a tile, the crew adds up the one before it and widens the one after it.
-  scf::ForOp loopWithLead(const Exprs &initial) {
-    int lag = partsOf(plan.cache).front().element == valueType() ? 0 : 1;
-    Value length = lengthOfRun();
-    auto delay = [&](Value tile, int by) {
-      return by > 0 && tile ? b.value<DelayOp>(tile, by) : b(tile);
+  Expr widen(Value stored, ElementType type, Value scales) {
+    Type element = decode.typeOf(type);
+    if (elementOf(stored) == element && !scales)
+      return b(stored);
+    return b.value<DequantizeOp>(tileType(shapeOf(stored), element), stored, scales);
+  }
+
+  Exprs step(Walk &walk, Expr tile, const Exprs &state) {
+    const KvSource &source = decode.sources[walk.source];
+    TokensOp tokens = walk.tokens;
+    llvm::StringMap<Value> stored;
+    for (const CachePart &part : source.parts)
+      stored[part.name] = b.make<LoadPageOp>(
+          tileType({schedule.tokens, part.columns}, decode.typeOf(part.type)), problem,
+          tokens.getStart(), tokens.getFirst(), tokens.getLimit(), tile, walk.source, part.name);
+    auto latentAs = [&](ElementType type, Value scales) {
+      Expr latent = widen(stored["latent"], type, scales);
+      const CachePart *tail = source.parts.find("tail");
+      return tail ? latent.insert(widen(stored["tail"], type, stored.lookup("tail_scales")), 0,
+                                  tail->column)
+                  : latent;
     };
-    return b.loop(begin, end + (lag + 1), b.i32(1), initial, [&](Expr index, Exprs state) {
-      Parts keys = keysOf(load(index, length));
-      Expr values = delay(keys["latent"], lag + 1), tile = index - lag;
-      for (StringRef name : {"latent", "rotary", "slots"})
-        keys[name] = delay(keys.lookup(name), lag);
-      // Outside the run the lead weighs a tile of which it sees nothing. The factor for acc is what
-      // the softmax makes of a column of ones.
-      Expr isInRun = belowUnsigned(tile - begin, end - begin);
-      Exprs next = weigh(keys, select(isInRun, tile, 0), select(isInRun, b(op.getLength()), 0),
-                         {state[0], state[1], b.filled(state[0].shape(), 1)});
-      Expr weights = delay(next[0], 1), factor = delay(next[3], 1);
-      // Until the first weights come, the crew adds up whatever its buffers hold, and then drops
-      // it.
-      Expr acc = scaleInPlace(state[2], factor, /*drops=*/tile <= begin + 1);
-      b.make<GiveWayOp>();
-      return Exprs{next[1], next[2], b.value<AccumulateOp>(weights, values, acc)};
-    });
+
+    // A key is widened with its scale only if that is exact, and the matrix units cannot take it.
+    Value scales = stored.lookup("latent_scales");
+    bool scalesLater = source.sumScales() || source.latent.keys == ElementType::FP4;
+    SmallVector<Value> keys(walk.terms[0].size(),
+                            latentAs(source.latent.keys, scalesLater ? nullptr : scales));
+    if (!walk.terms[1].empty())
+      keys.append(walk.terms[1].size(),
+                  widen(stored["rotary"], source.rotary.keys, stored.lookup("rotary_scales")));
+    Expr scores =
+        b.value<ScoresOp>(tileType(decode.scoreShape(), b.getF32Type()), problem, walk.source,
+                          llvm::to_vector(llvm::concat<Value>(walk.terms[0], walk.terms[1])), keys,
+                          walk.scoreScale, scalesLater ? scales : nullptr);
+    auto next =
+        b.make<SoftmaxStepOp>(tileType(decode.scoreShape(), decode.typeOf(decode.valueType)),
+                              state[0].getType(), state[1].getType(), state[2].getType(), problem,
+                              mask(walk, tile, change(scores, tile)), state[0], state[1], state[2]);
+
+    if (decode.valueExponent)
+      scales = b.constant(decode.typeOf(ElementType::E8M0), std::ldexp(1., decode.valueExponent))
+                   .broadcast({1, 1});
+    Expr values = latentAs(decode.valueType, walk.valueScale ? walk.valueScale : scales);
+    return {
+        b(next.getNextMax()), b(next.getNextSum()),
+        b.value<AccumulateOp>(problem, next.getWeights(), values, next.getNextAcc(), walk.source)};
+  }
+
+  Expr change(Expr scores, Expr tile) {
+    if (!op.getScores().empty()) {
+      Exprs arguments{scores};
+      if (op.getScores().getNumArguments() > 1) {
+        ScoreIndex index = decode.scoreIndex(queries, tile);
+        arguments.append({index.head, index.queryPosition, index.keyPosition});
+      }
+      scores = applyToTiles(b, op.getScores().front(), arguments).broadcast(scores.shape());
+    }
+    if (problem.getSoftCap())
+      scores = softCap(scores, b(problem.getSoftCap()));
+    return hasRegion ? scores * log2e : scores;
+  }
+
+  Expr mask(Walk &walk, Expr tile, Expr scores) {
+    TokensOp tokens = walk.tokens;
+    scores = b.value<MaskOp>(scores.getType(), problem, scores, queries.first, queries.count,
+                             queries.length, tokens.getLimit(), tile);
+    if (decode.spec.indexing == Indexing::Packed)
+      return scores;
+    auto maskHoles = [&] {
+      return Exprs{b.value<MaskHolesOp>(scores.getType(), problem, tokens.getStart(),
+                                        tokens.getFirst(), tokens.getLimit(), tile, walk.source,
+                                        scores)};
+    };
+    return b.branch(b.value<HasHolesOp>(b.getI1Type(), problem, tokens.getStart(),
+                                        tokens.getFirst(), tokens.getLimit(), tile, walk.source),
+                    maskHoles, [&] { return Exprs{scores}; })[0];
   }
 };
 
-Exprs expand(tile::Builder &b, const DecodePlan &plan, AttendOp op) {
-  return Attention(b, plan, op).expand();
-}
-
 struct TileSoftmax : impl::TileSoftmaxBase<TileSoftmax> {
   void runOnOperation() override {
+    auto expand = [](tile::Builder &b, const Decode &decode, AttendOp op) {
+      return Attention(b, decode, op).expand();
+    };
     if (failed(lowerEach<AttendOp>(getOperation(), expand)))
       signalPassFailure();
   }

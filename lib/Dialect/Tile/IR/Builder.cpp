@@ -73,6 +73,8 @@ Expr select(Expr condition, Expr yes, Expr no) {
 }
 
 Expr both(Expr first, Expr second) { return !first ? second : !second ? first : first & second; }
+Expr either(Expr first, Expr second) { return !first ? second : !second ? first : first | second; }
+Expr negate(Expr condition) { return condition ^ 1; }
 Expr abs(Expr value) { return value.builder().value<math::AbsFOp>(value); }
 
 Expr exp2(Expr value) {
@@ -100,10 +102,6 @@ Expr saturate(Expr value, Type element) {
   // Unlike min and max, comparisons let NaN through.
   double most = largestOf(element);
   return select(value > most, most, select(value < -most, -most, value)).to(element);
-}
-
-Expr slotBefore(Expr slot, int slots) {
-  return isPowerOfTwo(slots) ? (slot - 1) % slots : select(equal(slot, 0), slots - 1, slot - 1);
 }
 
 Expr advance(Expr pointer, Expr bytes) {
@@ -188,6 +186,20 @@ Expr Expr::pin(const Layout &layout) const {
   return owner->value<PinOp>(getType(), *this, LayoutAttr::get(getContext(), layout));
 }
 
+Expr Expr::slice(Shape block, int row, int column) const {
+  if (block == shape())
+    return *this;
+  RankedTensorType type = tileType(block, elementOf(getType()));
+  if (hasLayout(getType()))
+    type = withLayout(type, layoutOf(*this).restrict(shape(), block));
+  return owner->value<SliceOp>(type, *this, row, column);
+}
+
+Expr Expr::insert(Expr part, int row, int column) const {
+  return part.shape() == shape() ? part
+                                 : owner->value<InsertOp>(getType(), part, *this, row, column);
+}
+
 Expr Expr::total(Combiner combiner) const {
   return owner->value<ExtractOp>(elementOf(getType()), reduce(combiner, {1, 1}));
 }
@@ -210,6 +222,13 @@ Expr Builder::constant(Type type, double number) {
   return value<arith::ConstantOp>(getIntegerAttr(type, bits.trunc(type.getIntOrFloatBitWidth())));
 }
 
+Expr Builder::zero(Type type) {
+  if (isa<LLVM::LLVMPointerType>(type))
+    return value<LLVM::ZeroOp>(type);
+  Expr scalar = constant(elementOf(type), 0);
+  return isTile(type) ? value<SplatOp>(type, scalar) : scalar;
+}
+
 Expr Builder::iota(Shape shape) { return value<IotaOp>(tileType(shape, getI32Type())); }
 Expr Builder::workgroupId(int axis) { return value<WorkgroupIdOp>(getI32Type(), axis); }
 
@@ -225,13 +244,9 @@ Expr Builder::param(const Twine &name, Type type) {
   return {*this, kernel.getArgument(index)};
 }
 
-Expr Builder::pointerParam(const Twine &name) {
-  return param(name, LLVM::LLVMPointerType::get(getContext(), 1));
-}
-
 Expr Builder::lookUp(Expr base, Expr index, Type element, Expr mask) {
   if (!isTile(index.getType()))
-    return value<ReadOp>(element, advance(base, index.toI64() * 4), mask, isEarly);
+    return value<ReadOp>(element, advance(base, index.toI64() * 4), mask);
   Address address{base, index.toI64() * 4, mask ? mask.broadcast(index.shape()) : mask};
   address.alignment = 4;
   return load(address, index.shape(), element, /*isConstant=*/true);
@@ -239,7 +254,7 @@ Expr Builder::lookUp(Expr base, Expr index, Type element, Expr mask) {
 
 Expr Builder::load(const Address &at, Shape shape, Type element, bool isConstant) {
   return value<LoadOp>(tileType(shape, element), at.base, at.offsets, at.mask, at.rows,
-                       widthOf(*this, at, shape), at.alignment, isConstant, isEarly);
+                       widthOf(*this, at, shape), at.alignment, isConstant);
 }
 
 void Builder::store(const Address &at, Expr tile) {
@@ -247,11 +262,24 @@ void Builder::store(const Address &at, Expr tile) {
                 at.alignment, tile);
 }
 
-Expr Builder::fetch(const Address &at, Shape shape, Type element, bool isStaged) {
-  RankedTensorType type = tileType(shape, element);
-  Value buffer = make<FetchOp>(SharedType::get(getContext(), type), at.base, at.offsets, at.mask,
-                               at.rows, widthOf(*this, at, shape), at.alignment, isStaged);
-  return value<LocalLoadOp>(type, buffer, Value());
+FetchOp Builder::fetch(const Address &at, Shape shape, Type element) {
+  return make<FetchOp>(SharedType::get(tileType(shape, element)), at.base, at.offsets, at.mask,
+                       at.rows, widthOf(*this, at, shape), at.alignment, RoleAttr(), IntegerAttr());
+}
+
+Expr Builder::localLoad(Value buffer) {
+  return value<LocalLoadOp>(cast<SharedType>(buffer.getType()).getTile(), buffer);
+}
+
+Expr Builder::stash(Expr tile) {
+  Value buffer = make<AllocOp>(SharedType::get(tileType(tile.shape(), elementOf(tile))),
+                               /*ring=*/false, IntegerAttr());
+  inRole(make<LocalStoreOp>(tile.broadcast(tile.shape()), buffer));
+  return {*this, buffer};
+}
+
+Expr Builder::anyAbove(Expr tile, double limit) {
+  return value<AnyAboveOp>(getI1Type(), tile, filled({1, 1}, limit));
 }
 
 void Builder::when(Expr condition, function_ref<void()> body) {
@@ -299,24 +327,17 @@ Exprs Builder::leader(function_ref<Exprs()> body) {
     createBlock(state.addRegion());
     state.addTypes(make<YieldOp>(valuesOf(body())).getOperandTypes());
   }
-  return all(OpBuilder::create(state)->getResults());
+  return all(inRole(OpBuilder::create(state))->getResults());
 }
 
-Exprs Builder::park(const Exprs &values) {
-  return llvm::map_to_vector(values, [&](Expr each) {
-    auto type = SharedType::get(getContext(), tileType(each.shape(), elementOf(each)));
-    Value buffer = make<AllocOp>(type, ValueRange{});
-    make<LocalStoreOp>(each.broadcast(each.shape()), buffer, Value());
-    return Expr(*this, buffer);
-  });
+Exprs Builder::share(const Exprs &scalars) {
+  Exprs buffers = llvm::map_to_vector(scalars, [&](Expr each) { return stash(each); });
+  return llvm::map_to_vector(
+      buffers, [&](Expr buffer) { return value<ExtractOp>(getI32Type(), localLoad(buffer)); });
 }
 
-Exprs Builder::collect(const Exprs &buffers) {
-  return llvm::map_to_vector(buffers, [&](Expr buffer) {
-    RankedTensorType type = cast<SharedType>(buffer.getType()).getTile();
-    Expr tile = value<LocalLoadOp>(type, buffer, Value());
-    return type == tileType({1, 1}, getI32Type()) ? value<ExtractOp>(getI32Type(), tile) : tile;
-  });
+Threads Builder::threads() {
+  return role ? targetOf(kernel).threads(role.getWaves()) : threadsOf(kernel);
 }
 
 } // namespace mla::tile

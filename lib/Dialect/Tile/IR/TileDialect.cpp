@@ -18,14 +18,28 @@ namespace {
 
 constexpr int64_t maxTileElements = 1 << 20;
 constexpr int maxThreads = 1024;
+constexpr StringLiteral launchNames[] = {"dynamic_shared_bytes",
+                                         "items",
+                                         "overlap",
+                                         "per_unit",
+                                         "reads_once",
+                                         "registers",
+                                         "rows",
+                                         "rows_first",
+                                         "scratch_bytes",
+                                         "second",
+                                         "shared_bytes",
+                                         "threads",
+                                         "workgroups"};
 
 /// Layouts are long, so they print once, at the top.
 struct Aliases : OpAsmDialectInterface {
   using OpAsmDialectInterface::OpAsmDialectInterface;
   AliasResult getAlias(Attribute attr, raw_ostream &os) const override {
-    if (!isa<LayoutAttr, TilingAttr>(attr))
+    if (isa<LayoutAttr, TilingAttr, SwizzleAttr>(attr))
+      os << attr.getAbstractAttribute().getName().split('.').second;
+    else
       return AliasResult::NoAlias;
-    os << (isa<LayoutAttr>(attr) ? "layout" : "tiling");
     return AliasResult::FinalAlias;
   }
 };
@@ -56,6 +70,50 @@ void TileDialect::initialize() {
   addInterfaces<Aliases>();
 }
 
+LogicalResult TileDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  bool isKernel = isa<func::FuncOp, LLVM::LLVMFuncOp, ModuleOp>(op), isLoop = isa<scf::ForOp>(op);
+  auto isNumber = llvm::IsaPred<IntegerAttr>;
+  std::optional<bool> fits =
+      llvm::StringSwitch<std::optional<bool>>(name)
+          .Case(targetAttrName, isKernel && isa<TargetAttr>(value))
+          .Case(wavesAttrName, isKernel && isNumber(value))
+          .Case(launchAttrName, isKernel && isa<DictionaryAttr>(value))
+          .Case(paramsAttrName, isKernel && isa<ArrayAttr>(value))
+          .Case(roleAttrName,
+                isa<MmaOp, AsyncMmaOp, VoteOp, LeaderOp, LocalStoreOp>(op) && isa<RoleAttr>(value))
+          .Case(slotsAttrName, isLoop && isNumber(value))
+          .Case(nonEmptyAttrName, isLoop && isa<UnitAttr>(value))
+          .Default(std::nullopt);
+  if (!fits)
+    return op->emitOpError("has the unknown attribute '") << name << "'";
+  if (!*fits)
+    return op->emitOpError("cannot have '") << name << "' = " << value;
+  if (auto launch = dyn_cast<DictionaryAttr>(value))
+    for (NamedAttribute each : launch)
+      if (!llvm::is_contained(launchNames, each.getName()) || !isNumber(each.getValue()))
+        return op->emitOpError("has '")
+               << each.getName().getValue() << "' in its '" << name
+               << "', which takes integers for " << llvm::join(ArrayRef(launchNames), ", ");
+  return success();
+}
+
+LogicalResult TileDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
+                                                    NamedAttribute attribute) {
+  if (attribute.getName() == nameAttrName && isa<StringAttr>(attribute.getValue()))
+    return success();
+  return op->emitOpError("has '") << attribute.getName().getValue() << "' on argument " << index
+                                  << ", which takes only a string as '" << nameAttrName << "'";
+}
+
+LogicalResult verifyAttributeNames(Operation *op) {
+  for (NamedAttribute each : op->getDiscardableAttrs())
+    if (!each.getNameDialect())
+      return op->emitOpError("has the unknown attribute '") << each.getName().getValue() << "'";
+  return success();
+}
+
 FailureOr<SmallVector<int32_t>> parseBases(AsmParser &parser) {
   SmallVector<int32_t> bases;
   if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square,
@@ -79,12 +137,50 @@ LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError, S
   return error;
 }
 
+LogicalResult SwizzleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  ArrayRef<int32_t> order, ArrayRef<int32_t> masks) {
+  if (order.size() != masks.size() || order.size() > size_t(log2Of(maxTileElements)))
+    return emitError() << "expected a mask for each bit of the order";
+  if (std::string why = Layout{order.vec(), {}, {}}.check({1, 1 << order.size()}); !why.empty())
+    return emitError() << "has an order that does not fit: " << why;
+  return success();
+}
+
+LogicalResult RoleAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringRef, int waves,
+                               int registers) {
+  constexpr int mostWaves = 16;
+  if (!isPowerOfTwo(waves) || waves > mostWaves || registers < 0)
+    return emitError() << "expected waves that are a power of two up to " << mostWaves
+                       << ", and registers that are not negative";
+  return success();
+}
+
 LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 RankedTensorType tile) {
+                                 RankedTensorType tile, int slots, SwizzleAttr) {
   if (!isTile(tile) || tile.getEncoding() || bitsOf(tile) < 4)
     return emitError() << "expected a tile of 4 to 64-bit elements with no layout, but got "
                        << tile;
+  if (slots < 1)
+    return emitError() << "expected at least one slot";
   return success();
+}
+
+LogicalResult PipeType::verify(function_ref<InFlightDiagnostic()> emitError, ArrayRef<Type> tiles) {
+  for (Type tile : tiles)
+    if (!isTile(tile) ? failed(emitError() << "expected a tile, but got " << tile)
+                      : failed(SharedType::verify(emitError, cast<RankedTensorType>(tile), 1, {})))
+      return failure();
+  return success();
+}
+
+SmallVector<Type> PipeType::getBuffers() const {
+  return llvm::map_to_vector(
+      getTiles(), [](Type tile) -> Type { return SharedType::get(cast<RankedTensorType>(tile)); });
+}
+
+Type slotTypeOf(Type buffer) {
+  auto type = cast<SharedType>(buffer);
+  return SharedType::get(type.getContext(), type.getTile(), 1, type.getLayout());
 }
 
 bool isTile(Type type) {
@@ -149,6 +245,14 @@ FloatType typeOf(MLIRContext *context, ElementType type) {
     return Float8E4M3FNType::get(context);
   case ElementType::FP8Fnuz:
     return Float8E4M3FNUZType::get(context);
+  case ElementType::E5M2:
+    return Float8E5M2Type::get(context);
+  case ElementType::E5M2Fnuz:
+    return Float8E5M2FNUZType::get(context);
+  case ElementType::FP4:
+    return Float4E2M1FNType::get(context);
+  case ElementType::E8M0:
+    return Float8E8M0FNUType::get(context);
   case ElementType::F32:
     break;
   }
@@ -157,7 +261,7 @@ FloatType typeOf(MLIRContext *context, ElementType type) {
 
 std::optional<ElementType> elementTypeOf(Type type) {
   using enum ElementType;
-  for (ElementType each : {BF16, F16, FP8, FP8Fnuz, F32})
+  for (ElementType each : {BF16, F16, FP8, FP8Fnuz, F32, E5M2, E5M2Fnuz, FP4, E8M0})
     if (typeOf(type.getContext(), each) == elementOf(type))
       return each;
   return std::nullopt;
@@ -182,7 +286,47 @@ LogicalResult requireTarget(func::FuncOp kernel) {
 }
 
 Threads threadsOf(Operation *op) {
+  if (auto role = op->getParentOfType<RoleOp>())
+    return targetOf(op).threads(role.getRole().getWaves());
   return targetOf(op).threads(kernelAttr<IntegerAttr>(op, wavesAttrName).getInt());
+}
+
+int paddedWaves(RoleAttr role, const TargetInfo &target) {
+  return llvm::alignTo(role.getWaves(), target.groupWaves);
+}
+
+View View::of(Value buffer) {
+  if (auto slot = buffer.getDefiningOp<SlotOp>()) {
+    View view = of(slot.getBuffer());
+    view.slot = view.slot ? view.slot : slot.getIndex();
+    return view;
+  }
+  auto subview = buffer.getDefiningOp<SubviewOp>();
+  if (!subview)
+    return {buffer};
+  View view = of(subview.getBuffer());
+  view.origin += subview.getRow() * shapeOf(view.root).cols + subview.getColumn();
+  return view;
+}
+
+SmallVector<Operation *> accessesOf(Value buffer) {
+  SmallVector<Operation *> accesses;
+  for (Operation *user : buffer.getUsers())
+    if (isa<SlotOp, SubviewOp>(user))
+      accesses.append(accessesOf(user->getResult(0)));
+    else
+      accesses.push_back(user);
+  return accesses;
+}
+
+MmaWaitOp coveringWait(AsyncMmaOp product) {
+  unsigned later = 0;
+  for (Operation *op = product->getNextNode(); op; op = op->getNextNode()) {
+    later += isa<AsyncMmaOp>(op);
+    if (auto wait = dyn_cast<MmaWaitOp>(op); wait && wait.getPending() <= later)
+      return wait;
+  }
+  return nullptr;
 }
 
 void setLaunchValue(Operation *kernel, StringRef name, int64_t value) {
@@ -223,7 +367,9 @@ CopyPlan CopyPlan::of(FetchOp op) {
 }
 
 CopyPlan CopyPlan::of(AsyncCopyOp op) {
-  return planCopy(op, op.getBuffer().getType(), op.getAlignment(), /*isStaged=*/false);
+  auto acquire = op.getBuffer().getDefiningOp<AcquireOp>();
+  auto pipe = acquire ? acquire.getPipe().getDefiningOp<PipeOp>() : nullptr;
+  return planCopy(op, op.getBuffer().getType(), op.getAlignment(), pipe && pipe.getStaged());
 }
 
 } // namespace mla::tile

@@ -1,7 +1,7 @@
 // The tile dialect's verifiers.
 
 #include "mla/Dialect/Tile/Tile.h"
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 
@@ -32,19 +32,70 @@ LogicalResult verifyBlocks(Operation *op, StringRef name, Value coarse, Type fin
   return success();
 }
 
-// Both kinds of product have a, b and c as their first operands.
-LogicalResult verifyDepth(Operation *op, const MatmulShape &shape) {
-  Shape b = shapeOf(op->getOperand(1));
+template <typename Op>
+MatmulShape matmulShapeOf(Op op) {
+  Shape a = shapeOf(op.getA()), b = shapeOf(op.getB());
+  int n = op.getTransposed() ? b.rows : b.cols;
+  return {{a.rows, n, a.cols}, shapeOf(op.getC()).cols / n, op.getTransposed()};
+}
+
+/// What both kinds of product must hold to.
+template <typename Op>
+LogicalResult verifyProduct(Op op) {
+  MatmulShape shape = op.getMatmulShape();
+  Shape b = shapeOf(op.getB());
   if (int depth = shape.transposedB ? b.cols : b.rows; depth != shape.size[DimK])
-    return op->emitOpError("expected b to have k = ") << shape.size[DimK] << ", but got " << depth;
+    return op.emitOpError("expected b to have k = ") << shape.size[DimK] << ", but got " << depth;
+  if (shapeOf(op.getC()).rows != shape.size[DimM] || shape.shares < 1 ||
+      shape.shares > shape.size[DimK])
+    return op.emitOpError("expected c to be ")
+           << str({shape.size[DimM], shape.size[DimN]}) << " for each share, but got "
+           << str(shapeOf(op.getC()));
+  if (elementOf(op.getA()) != elementOf(op.getB()) &&
+      (bitsOf(op.getA()) != 8 || bitsOf(op.getB()) > 8))
+    return op.emitOpError("expected a and b to have one element type, or two of at most 8 bits");
+
+  const TargetInfo *target = findTargetOf(op);
+  if (!op.getTiling() || !target)
+    return success();
+  const MatrixInstruction *instruction = target->findMatrix(op.getTiling()->getInstruction());
+  if (!instruction || instruction->a != elementTypeOf(op.getA().getType()) ||
+      instruction->b != elementTypeOf(op.getB().getType()))
+    return op.emitOpError() << target->name << " has no instruction '"
+                            << op.getTiling()->getInstruction() << "' on " << elementOf(op.getA());
+  if (std::string why = op.getTiling()->value().check(instruction->atom, shape); !why.empty())
+    return op.emitOpError("has a tiling that does not fit: ") << why;
+  for (auto [name, operand, layout] :
+       llvm::zip(StringRef("abc"), op->getOperands(), op.getLayouts()))
+    if (hasLayout(operand.getType()) && layoutOf(operand) != layout)
+      return op.emitOpError("expected the layout of ")
+             << name << " to be " << LayoutAttr::get(op.getContext(), layout);
   return success();
 }
 
-LogicalResult verifyOperandLayouts(Operation *op, const std::array<Layout, 3> &layouts) {
-  for (auto [name, operand, layout] : llvm::zip(StringRef("abc"), op->getOperands(), layouts))
-    if (hasLayout(operand.getType()) && layoutOf(operand) != layout)
-      return op->emitOpError("expected the layout of ")
-             << name << " to be " << LayoutAttr::get(op->getContext(), layout);
+/// `part` is an aligned block of `whole`, and a thread holds it as it would that block.
+LogicalResult verifyBlock(Operation *op, Value part, Value whole, int row, int column) {
+  Shape small = shapeOf(part), large = shapeOf(whole);
+  if (!small.divides(large) || row % small.rows || column % small.cols || row >= large.rows ||
+      column >= large.cols)
+    return op->emitOpError("expected an aligned block of ")
+           << str(large) << ", but got " << str(small) << " at [" << row << ", " << column << "]";
+  if (hasLayout(part.getType()) && hasLayout(whole.getType()))
+    if (Layout wanted = layoutOf(whole).restrict(large, small); wanted != layoutOf(part))
+      return op->emitOpError("expected the layout of the block to be ")
+             << LayoutAttr::get(op->getContext(), wanted);
+  return success();
+}
+
+template <typename Op>
+LogicalResult verifyBoxes(Op op, SharedType buffer) {
+  Shape boxes = shapeOf(op.getPage()), shape = shapeOf(buffer);
+  auto map = op.getMap().template getDefiningOp<TensorMapOp>();
+  if (!map || boxes.cols != 1 || boxes.rows * int64_t{map.getBoxRows()} != shape.rows)
+    return op.emitOpError("expected a tile.tensor_map, and a column of its boxes that fills ")
+           << shape.rows << " rows";
+  if (int bytes = shape.cols * bitsOf(buffer) / 8; bytes < int64_t{map.getWidth()})
+    return op.emitOpError("expected rows of at least the map's ") << map.getWidth() << " bytes";
   return success();
 }
 
@@ -76,13 +127,6 @@ LogicalResult verifyRowCopy(Op op, SharedType buffer) {
   if (op.getWidth() && *op.getWidth() * bitsOf(buffer) % copyBits != 0)
     return op.emitOpError("expected a width that is a multiple of the alignment");
   return verifyAddress(op, buffer.getTile());
-}
-
-template <typename Op>
-LogicalResult verifyDelay(Op op, Value buffer) {
-  if (auto fetch = buffer.getDefiningOp<FetchOp>(); op.getDelay() && (!fetch || fetch.getStaged()))
-    return op.emitOpError("can delay only a tile.fetch that is not staged");
-  return success();
 }
 
 LogicalResult verifySlot(Operation *op, Type tile, SharedType buffer) {
@@ -152,24 +196,22 @@ LogicalResult ScanOp::verify() {
   return success();
 }
 
-LogicalResult DelayOp::verify() {
-  auto loop = dyn_cast<scf::ForOp>((*this)->getParentOp());
-  if (!loop || !loop.getStep().getType().isInteger(32) || getConstantIntValue(loop.getStep()) != 1)
-    return emitOpError("must stand directly in an scf.for that counts by 1, in i32");
-  if (bitsOf(getType()) < 8)
-    return emitOpError("expected elements of whole bytes");
-  return success();
+LogicalResult SliceOp::verify() {
+  if (hasLayout(getSource().getType()) &&
+      !layoutOf(getSource()).splitsInRegisters(shapeOf(getSource()), shapeOf(getType())))
+    return emitOpError("expected registers alone to tell the blocks apart");
+  return verifyBlock(*this, getResult(), getSource(), getRow(), getColumn());
+}
+
+LogicalResult InsertOp::verify() {
+  return verifyBlock(*this, getPart(), getWhole(), getRow(), getColumn());
 }
 
 LogicalResult AnyAboveOp::verify() {
   return verifyBlocks(*this, "the limit", getLimit(), getSource().getType());
 }
 
-MatmulShape MmaOp::getMatmulShape() {
-  Shape a = shapeOf(getA()), b = shapeOf(getB());
-  int n = getTransposed() ? b.rows : b.cols;
-  return {{a.rows, n, a.cols}, shapeOf(getC()).cols / n, getTransposed()};
-}
+MatmulShape MmaOp::getMatmulShape() { return matmulShapeOf(*this); }
 
 const MatrixInstruction &MmaOp::getInstruction() {
   return *targetOf(*this).findMatrix(getTiling()->getInstruction());
@@ -180,98 +222,96 @@ std::array<Layout, 3> MmaOp::getLayouts() {
 }
 
 LogicalResult MmaOp::verify() {
-  MatmulShape shape = getMatmulShape();
-  Shape b = shapeOf(getB());
-  if (failed(verifyDepth(*this, shape)))
-    return failure();
-  if (shapeOf(getC()).rows != shape.size[DimM] || shape.shares < 1 ||
-      shape.shares > shape.size[DimK])
-    return emitOpError("expected c to be ") << str({shape.size[DimM], shape.size[DimN]})
-                                            << " for each share, but got " << str(shapeOf(getC()));
-  if (Value scales = getScales()) {
+  if (getScales() || bitsOf(getB()) == 4) {
     constexpr int block = 32;
+    Shape b = shapeOf(getB());
     Shape blocks = getTransposed() ? Shape{b.rows, b.cols / block} : Shape{b.rows / block, b.cols};
-    if (!isa<Float4E2M1FNType>(elementOf(getB())) || !isa<Float8E8M0FNUType>(elementOf(scales)) ||
-        shapeOf(scales) != blocks)
+    if (!getScales() || !isa<Float4E2M1FNType>(elementOf(getB())) ||
+        !isa<Float8E8M0FNUType>(elementOf(getScales())) || shapeOf(getScales()) != blocks)
       return emitOpError("expected an fp4 b and E8M0 scales of shape ") << str(blocks);
-    if (failed(verifyBlocks(*this, "the scales", scales, getB().getType())))
+    if (failed(verifyBlocks(*this, "the scales", getScales(), getB().getType())))
       return failure();
-  } else if (elementOf(getA()) != elementOf(getB()))
-    return emitOpError("expected a and b to have one element type");
-
-  const TargetInfo *target = findTargetOf(*this);
-  if (getLead() && !getTiling())
-    return emitOpError("needs a tiling to be the lead's");
-  if (!getTiling() || !target)
-    return success();
-  const MatrixInstruction *instruction = target->findMatrix(getTiling()->getInstruction());
-  if (!instruction || instruction->operands != elementTypeOf(getA().getType()) ||
-      instruction->isScaled != static_cast<bool>(getScales()))
-    return emitOpError() << target->name << " has no instruction '" << getTiling()->getInstruction()
-                         << "' on " << elementOf(getA());
-  if (getLead() && instruction->waves == 1)
-    return emitOpError("needs a group's instruction to be the lead's");
-  if (std::string why = getTiling()->value().check(instruction->atom, shape); !why.empty())
-    return emitOpError("has a tiling that does not fit: ") << why;
-  return verifyOperandLayouts(*this, getLayouts());
+  }
+  if (failed(verifyProduct(*this)))
+    return failure();
+  if (std::optional<uint32_t> depth = getDepth();
+      depth && (!isPowerOfTwo(*depth) || !getTiling() ||
+                llvm::any_of(getTiling()->getK(), [&](int k) { return k >= int64_t{*depth}; })))
+    return emitOpError("expected a depth that is a power of two, and covers its tiling's k");
+  if (std::optional<uint32_t> width = getWidth(); width && !isPowerOfTwo(*width))
+    return emitOpError("expected a width that is a power of two");
+  return success();
 }
 
-MatmulShape GroupMmaOp::getMatmulShape() {
-  Shape a = shapeOf(getA()), b = shapeOf(getB());
-  return {{a.rows, getTransposed() ? b.rows : b.cols, a.cols}, 1, getTransposed()};
+MatmulShape AsyncMmaOp::getMatmulShape() {
+  MatmulShape shape = matmulShapeOf(*this);
+  shape.shares = std::min(shape.shares, 1);
+  return shape;
 }
 
-const MatrixInstruction &GroupMmaOp::getInstruction() {
-  return *targetOf(*this).findGroupMatrix(*elementTypeOf(getB().getType()));
+const MatrixInstruction &AsyncMmaOp::getInstruction() {
+  return *targetOf(*this).findMatrix(getTiling()->getInstruction());
 }
 
-std::array<Layout, 3> GroupMmaOp::getLayouts() {
-  const MatrixInstruction &instruction = getInstruction();
+std::array<Layout, 3> AsyncMmaOp::getLayouts() {
+  Tiling tiling = getTiling()->value();
   MatmulShape shape = getMatmulShape();
-  return Tiling::ofGroups(instruction.atom, shape, log2Of(instruction.waves),
-                          threadsOf(*this).waveBits, getLead())
-      .layouts(instruction.atom, shape);
+  std::array<Layout, 3> layouts = tiling.layouts(getInstruction().atom, shape);
+  shape.size[DimN] = shapeOf(getC()).cols;
+  layouts[2] = tiling.layouts(getInstruction().atom, shape)[2];
+  return layouts;
 }
 
-void GroupMmaOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+void AsyncMmaOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   for (OpOperand &operand : getOperation()->getOpOperands())
     if (isa<SharedType>(operand.get().getType()))
       effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  // Waits count the products before them, so none may be merged with another or dropped.
+  effects.emplace_back(MemoryEffects::Write::get());
 }
 
-LogicalResult GroupMmaOp::verify() {
-  MatmulShape shape = getMatmulShape();
-  Shape c{shape.size[DimM], shape.size[DimN]};
-  if (failed(verifyDepth(*this, shape)) || failed(verifyDelay(*this, getB())))
+LogicalResult AsyncMmaOp::verify() {
+  if (failed(verifyProduct(*this)))
     return failure();
-  if (shapeOf(getC()) != c)
-    return emitOpError("expected c to be ") << str(c) << ", but got " << str(shapeOf(getC()));
-  if (elementOf(getA()) != elementOf(getB()))
-    return emitOpError("expected a and b to have one element type");
-
-  const TargetInfo *target = findTargetOf(*this);
-  auto kernel = (*this)->getParentOfType<func::FuncOp>();
-  auto waves = kernel ? kernel->getAttrOfType<IntegerAttr>(wavesAttrName) : nullptr;
-  if (!target || !waves)
+  if (unsigned n = getMatmulShape().size[DimN];
+      getColumn() % n || getColumn() >= unsigned(shapeOf(getC()).cols))
+    return emitOpError("expected a column of c that is a multiple of ") << n;
+  if (!getTiling() || !findTargetOf(*this))
     return success();
-  std::optional<ElementType> type = elementTypeOf(getB().getType());
-  const MatrixInstruction *instruction = type ? target->findGroupMatrix(*type) : nullptr;
-  if (!instruction)
-    return emitOpError() << target->name << " has no instruction for groups on "
-                         << elementOf(getB());
-  int groups = waves.getInt() / instruction->waves;
-  if (std::string why = instruction->checkGroups(shape, getLead() ? std::min(groups, 1) : groups);
-      !why.empty())
-    return emitOpError("does not fit ") << instruction->name << ": " << why;
-  return verifyOperandLayouts(*this, getLayouts());
+  const MatrixInstruction &instruction = getInstruction();
+  if (std::string why = instruction.checkGroup(getTiling()->value()); !why.empty())
+    return emitOpError("does not fit ") << instruction.name << ": " << why;
+  if (isTile(getOperand(instruction.split == DimM).getType()))
+    return emitOpError("expected ") << (instruction.split == DimM ? "b" : "a") << " to be a buffer";
+  return success();
 }
 
-LogicalResult PrefetchOp::verify() {
-  constexpr int granule = 16;
-  if (getBytes() % granule != 0)
-    return emitOpError("expected bytes to be a multiple of ")
-           << granule << ", but got " << getBytes();
-  return verifyBlocks(*this, "the mask", getMask(), getOffsets().getType());
+LogicalResult TensorMapOp::verify() {
+  constexpr int mostRows = 256, leastRows = 8;
+  if (!llvm::all_of(getOperands(), [](Value each) {
+        return isa<BlockArgument>(each) && isa<func::FuncOp>(each.getParentBlock()->getParentOp());
+      }))
+    return emitOpError("expected arguments of the kernel");
+  if (getOffset() % vectorBytes || getWidth() % vectorBytes || !isPowerOfTwo(getBoxRows()) ||
+      getBoxRows() < leastRows || getBoxRows() > mostRows)
+    return emitOpError("expected an offset and a width that are multiples of ")
+           << vectorBytes << ", and box_rows that are a power of two from " << leastRows << " to "
+           << mostRows;
+  if (const TargetInfo *target = findTargetOf(*this); target && !target->hasTma)
+    return emitOpError() << target->name << " has no copy engine for tensor maps";
+  return success();
+}
+
+LogicalResult TmaFetchOp::verify() {
+  if (!getRole())
+    return emitOpError("needs a role");
+  return verifyBoxes(*this, getType());
+}
+
+LogicalResult TmaCopyOp::verify() {
+  if (getBuffer().getDefiningOp<SubviewOp>())
+    return emitOpError("expected a whole slot");
+  return verifyBoxes(*this, getBuffer().getType());
 }
 
 void LoadOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
@@ -282,27 +322,58 @@ void LoadOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects)
 LogicalResult LoadOp::verify() { return verifyAddress(*this, getType()); }
 LogicalResult StoreOp::verify() { return verifyAddress(*this, getValue().getType()); }
 LogicalResult FetchOp::verify() { return verifyRowCopy(*this, getType()); }
-LogicalResult AsyncCopyOp::verify() { return verifyRowCopy(*this, getBuffer().getType()); }
 
-int AllocOp::getSlotBytes() { return shapeOf(getType()).size() * bitsOf(getType()) / 8; }
+LogicalResult AsyncCopyOp::verify() {
+  if (getBuffer().getDefiningOp<SubviewOp>())
+    return emitOpError("expected a whole slot");
+  return verifyRowCopy(*this, getBuffer().getType());
+}
 
 LogicalResult AllocOp::verify() {
-  if (!getAddress() && !getOrder() && !getSwizzle())
-    return success();
-  if (!getAddress() || !getOrder() || !getSwizzle() || getOrder()->size() != getSwizzle()->size())
-    return emitOpError("expected an address, an order and a swizzle of the same length, or none");
-  if (std::string why = Layout{getOrder()->vec(), {}, {}}.check(shapeOf(getType())); !why.empty())
-    return emitOpError("has an order that does not fit: ") << why;
+  SwizzleAttr layout = getType().getLayout();
+  if (getAddress().has_value() != static_cast<bool>(layout))
+    return emitOpError("expected an address and a layout, or neither");
+  if (layout && 1 << layout.getOrder().size() != shapeOf(getType()).size())
+    return emitOpError("has a layout for another number of elements");
   return success();
 }
 
-LogicalResult LocalLoadOp::verify() {
-  return success(succeeded(verifySlot(*this, getType(), getBuffer().getType())) &&
-                 succeeded(verifyDelay(*this, getBuffer())));
+LogicalResult SubviewOp::verify() {
+  if (elementOf(getType()) != elementOf(getBuffer()) ||
+      getType().getLayout() != getBuffer().getType().getLayout())
+    return emitOpError("must keep the element type and the layout");
+  return verifyBlock(*this, getResult(), getBuffer(), getRow(), getColumn());
 }
+
+LogicalResult LocalLoadOp::verify() { return verifySlot(*this, getType(), getBuffer().getType()); }
 
 LogicalResult LocalStoreOp::verify() {
   return verifySlot(*this, getValue().getType(), getBuffer().getType());
+}
+
+LogicalResult HandoffOp::verify() {
+  if (getTiles().empty() || getTiles().size() != getBuffers().size())
+    return emitOpError("expected a buffer for each tile, and at least one");
+  if (getLate() && !isa<scf::ForOp>((*this)->getParentOp()))
+    return emitOpError("must stand directly in an scf.for to be late");
+  for (auto [tile, buffer] : llvm::zip(getTiles(), getBuffers()))
+    if (failed(verifySlot(*this, tile.getType(), cast<SharedType>(buffer.getType()))))
+      return failure();
+  return success();
+}
+
+LogicalResult WarpSpecializeOp::verifyRegions() {
+  if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<RoleOp>) ||
+      !isa_and_present<func::ReturnOp>((*this)->getNextNode()))
+    return emitOpError("must hold only roles, and end the kernel");
+  WalkResult walk = getBody()->walk([&](Operation *op) -> WalkResult {
+    for (Value operand : op->getOperands())
+      if (isTile(operand.getType()) && !getRoles().isAncestor(operand.getParentRegion()) &&
+          !matchPattern(operand, m_Constant()))
+        return op->emitOpError("uses a tile from outside its role");
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
 }
 
 void YieldOp::build(OpBuilder &, OperationState &) {}
@@ -311,7 +382,7 @@ LogicalResult LeaderOp::verifyRegions() {
   if (!llvm::equal(getBody()->getTerminator()->getOperandTypes(), getResultTypes()))
     return emitOpError("expected the region to yield the result types");
   WalkResult walk = getBody()->walk([](Operation *op) {
-    bool collective = isa<BarrierOp>(op) || llvm::any_of(op->getOperandTypes(), isTile);
+    bool collective = isa<BarrierOp, VoteOp>(op) || llvm::any_of(op->getOperandTypes(), isTile);
     return collective ? WalkResult(op->emitOpError("needs all threads, but the leader is alone"))
                       : WalkResult::advance();
   });
@@ -320,7 +391,7 @@ LogicalResult LeaderOp::verifyRegions() {
 
 LogicalResult AtomicOp::verify() {
   if ((getKind() == AtomicKind::Load) == static_cast<bool>(getValue()))
-    return emitOpError("expected a value for add and clear, and none for load");
+    return emitOpError("expected a value for add and exchange, and none for load");
   if (!(*this)->getParentOfType<LeaderOp>())
     return emitOpError("must be inside a tile.leader");
   return success();

@@ -1,6 +1,9 @@
-// Gives each shared buffer an address, and the layout under which its own accesses meet the fewest
-// bank conflicts, unless matrix units read it and so dictate one. Buffers do not overlap.
+// Gives each shared buffer a layout and an address.
+//
+// Buffers that share addresses need barriers between them, so they do that only if they would not
+// fit otherwise, and the large ones do so first.
 
+#include "BufferLayout.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -12,75 +15,75 @@ namespace mla {
 
 namespace {
 
-/// The span of the banks, within which a swizzle moves elements.
-constexpr int swizzleBytes = 128;
+struct Buffer {
+  Operation *op;
+  int64_t bytes, alignment;
+  /// It lives from the first of these places in the kernel's text to the last.
+  int first = 0, last = INT_MAX;
+  int64_t address = 0;
 
-/// Where the swizzle of SharedLayout::operandPanels repeats.
-constexpr int operandAlignment = 8 * swizzleBytes;
+  bool meets(const Buffer &other) const {
+    return op->getParentOfType<RoleOp>() != other.op->getParentOfType<RoleOp>() ||
+           (first <= other.last && other.first <= last);
+  }
+};
 
-bool isOperand(AllocOp alloc) { return llvm::any_of(alloc->getUsers(), llvm::IsaPred<GroupMmaOp>); }
+/// First fit, where buffers of at least `leastShared` bytes may overlap. Gives the end of the last.
+int64_t place(MutableArrayRef<Buffer> buffers, int64_t leastShared) {
+  int64_t end = 0;
+  for (auto [count, buffer] : llvm::enumerate(buffers)) {
+    buffer.address = 0;
+    for (bool moved = true; std::exchange(moved, false);)
+      for (const Buffer &other : buffers.take_front(count))
+        if ((other.bytes < leastShared || buffer.meets(other)) &&
+            buffer.address < other.address + other.bytes &&
+            other.address < buffer.address + buffer.bytes) {
+          buffer.address = llvm::alignTo(other.address + other.bytes, buffer.alignment);
+          moved = true;
+        }
+    end = std::max(end, buffer.address + buffer.bytes);
+  }
+  return end;
+}
 
-FailureOr<SharedLayout> chooseLayout(AllocOp alloc) {
-  const TargetInfo &target = targetOf(alloc);
-  Shape shape = shapeOf(alloc.getType());
-  int bits = bitsOf(alloc.getType());
-  SmallVector<Layout> readers, writers;
-  for (Operation *user : alloc->getUsers()) {
-    if (isa<GroupMmaOp>(user) || (isa<AsyncCopyOp>(user) && alloc.getRing()))
+void setLayout(Value buffer, SwizzleAttr layout) {
+  auto type = cast<SharedType>(buffer.getType());
+  buffer.setType(SharedType::get(type.getContext(), type.getTile(), type.getSlots(), layout));
+  for (Operation *user : buffer.getUsers())
+    if (isa<SlotOp, SubviewOp>(user))
+      setLayout(user->getResult(0), layout);
+}
+
+SmallVector<Buffer> buffersOf(func::FuncOp kernel) {
+  constexpr int mbarrierBytes = 8, operandAlignment = 8 * swizzleBytes;
+  DenseMap<Operation *, int> places;
+  SmallVector<Buffer> buffers;
+  kernel.walk([&](Operation *op) {
+    places.try_emplace(op, places.size());
+    if (auto barriers = dyn_cast<MbarriersOp>(op))
+      buffers.push_back({op, barriers.getCount() * mbarrierBytes, mbarrierBytes});
+    if (auto alloc = dyn_cast<AllocOp>(op))
+      buffers.push_back({op, int64_t{tileBytes(alloc.getType())} * alloc.getType().getSlots(),
+                         hasOperandLayout(alloc)
+                             ? operandAlignment
+                             : std::min(tileBytes(alloc.getType()), 2 * swizzleBytes)});
+  });
+  for (Buffer &buffer : buffers) {
+    if (isa<MbarriersOp>(buffer.op) ||
+        (cast<AllocOp>(buffer.op).getRing() && buffer.bytes < largeBufferBytes))
       continue;
-    if (!isa<LocalLoadOp, LocalStoreOp>(user))
-      return user->emitOpError(
-          "cannot use this buffer: only loads, stores and a ring's copies can");
-    bool isRead = isa<LocalLoadOp>(user);
-    Value tile = isRead ? user->getResult(0) : user->getOperand(0);
-    if (!hasLayout(tile.getType()))
-      return user->emitOpError("needs a layout; run tile-assign-layouts first");
-    (isRead ? readers : writers).push_back(layoutOf(tile));
-  }
-  if (isOperand(alloc))
-    return SharedLayout::operandPanels(shape, bits);
-  // The order of a value's uses does not survive printing, so nothing may depend on it.
-  for (SmallVector<Layout> *layouts : {&readers, &writers})
-    llvm::sort(*layouts, [](const Layout &a, const Layout &b) {
-      return std::tie(a.reg, a.lane, a.wave) < std::tie(b.reg, b.lane, b.wave);
-    });
-
-  bool isExchange =
-      !alloc.getRing() && !readers.empty() && !writers.empty() && llvm::all_equal(readers);
-  SharedLayout best;
-  int fewest = INT_MAX;
-  // An exchange gives up the reader's wide vectors if they would make the writer conflict.
-  for (int readerBits = 8 * vectorBytes; readerBits >= 32 && fewest > 0; readerBits /= 2) {
-    SharedLayout shared = isExchange ? SharedLayout::exchange(writers[0], readers[0], shape, bits,
-                                                              readerBits, target.transposingReads)
-                                     : SharedLayout::panels(shape, bits);
-    std::vector<SharedAccess> accesses;
-    for (const Layout &layout : readers)
-      accesses.push_back(SharedAccess::read(layout, shared, bits, target.transposingReads));
-    for (const Layout &layout : writers) {
-      accesses.push_back(SharedAccess::plain(layout, shared, bits));
-      accesses.back().isWrite = true;
+    // A region's op comes after all that is in it, so a use in a loop lasts to the loop's end.
+    buffer.first = buffer.last = places[buffer.op];
+    for (Operation *access : accessesOf(buffer.op->getResult(0))) {
+      Operation *end = buffer.op->getBlock()->findAncestorOpInBlock(*access);
+      if (auto product = dyn_cast<AsyncMmaOp>(end))
+        end = coveringWait(product);
+      buffer.last = std::max(buffer.last, end ? places[end] : INT_MAX);
     }
-
-    // A swizzle keeps every vector whole, and a copy's elements in their row.
-    int whole = isExchange ? 4 : vectorBytes;
-    for (const SharedAccess &access : accesses) {
-      if (access.runBytes == 0)
-        return alloc.emitOpError("is accessed in a layout that splits its bytes between threads");
-      whole = std::max(whole, access.runBytes);
-    }
-    int limit = std::min(shape.size(), isExchange ? swizzleBytes * 8 / bits
-                                                  : SharedLayout::panelColumns(shape, bits));
-    chooseSwizzle(shared, accesses, bits, whole * 8 / bits, limit, target.phases);
-    if (!isExchange)
-      return shared;
-    int conflicts = 0;
-    for (const SharedAccess &access : accesses)
-      conflicts += (conflictWays(access, shared, bits, target.phases) - 1) << access.repeats.size();
-    if (conflicts < fewest)
-      fewest = conflicts, best = shared;
   }
-  return best;
+  // Small buffers come first, where an instruction's immediate offset reaches them.
+  llvm::stable_sort(buffers, [](const Buffer &a, const Buffer &b) { return a.bytes < b.bytes; });
+  return buffers;
 }
 
 struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
@@ -88,31 +91,30 @@ struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
     func::FuncOp kernel = getOperation();
     if (failed(requireTarget(kernel)))
       return signalPassFailure();
-    SmallVector<AllocOp> allocs;
-    kernel.walk([&](AllocOp alloc) { allocs.push_back(alloc); });
-    // Small buffers come first, where an instruction's immediate offset reaches them.
-    llvm::stable_sort(allocs,
-                      [](AllocOp a, AllocOp b) { return a.getSlotBytes() < b.getSlotBytes(); });
-
     const TargetInfo &target = targetOf(kernel);
-    int64_t end = 0, most = target.sharedBytes - target.reservedShared;
-    for (AllocOp alloc : allocs) {
-      FailureOr<SharedLayout> layout = chooseLayout(alloc);
-      if (failed(layout))
-        return signalPassFailure();
-      end = llvm::alignTo(end, isOperand(alloc) ? operandAlignment
-                                                : std::min(alloc.getSlotBytes(), 2 * swizzleBytes));
-      alloc.setAddress(std::min(end, most));
-      alloc.setOrder(layout->order);
-      alloc.setSwizzle(layout->swizzle);
-      end += int64_t{alloc.getSlotBytes()} * alloc.getSlots();
-    }
-    if (end > most) {
+    SmallVector<Buffer> buffers = buffersOf(kernel);
+    int64_t end = INT64_MAX;
+    for (int leastShared : {INT_MAX, largeBufferBytes, 0})
+      if (end > target.sharedBytesFor(launchValue(kernel, "per_unit", 1)))
+        end = place(buffers, leastShared);
+    setLaunchValue(kernel, "shared_bytes", end);
+    if (int most = target.sharedBytesFor(1); end > most) {
       kernel.emitOpError("needs ") << end << " bytes of shared memory, but " << target.name
                                    << " has " << most << "; use fewer slots or tokens";
       return signalPassFailure();
     }
-    setLaunchValue(kernel, "shared_bytes", end);
+    for (const Buffer &buffer : buffers) {
+      if (auto barriers = dyn_cast<MbarriersOp>(buffer.op)) {
+        barriers.setAddress(buffer.address);
+        continue;
+      }
+      auto alloc = cast<AllocOp>(buffer.op);
+      FailureOr<SharedLayout> layout = chooseLayout(alloc);
+      if (failed(layout))
+        return signalPassFailure();
+      alloc.setAddress(buffer.address);
+      setLayout(alloc, SwizzleAttr::get(&getContext(), layout->order, layout->swizzle));
+    }
   }
 };
 

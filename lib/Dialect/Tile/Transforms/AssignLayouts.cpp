@@ -20,14 +20,18 @@ namespace {
 
 bool isElementwise(Operation *op) { return op->hasTrait<OpTrait::Elementwise>(); }
 
+bool namesRole(Operation *op) {
+  auto fetch = dyn_cast<FetchOp>(op);
+  return op->hasAttr(roleAttrName) || isa<HandoffOp, TmaFetchOp>(op) || (fetch && fetch.getRole());
+}
+
 /// For a product that names no tiling: waves go to n, then to m.
 LogicalResult chooseTiling(MmaOp op) {
   MatmulShape shape = op.getMatmulShape();
-  std::optional<ElementType> type = elementTypeOf(op.getA().getType());
+  std::optional<ElementType> a = elementTypeOf(op.getA().getType());
+  std::optional<ElementType> b = elementTypeOf(op.getB().getType());
   const MatrixInstruction *instruction =
-      type ? targetOf(op).findMatrix(*type, shape.size[DimK] / shape.shares,
-                                     op.getScales() != nullptr)
-           : nullptr;
+      a && b ? targetOf(op).findMatrix(*a, *b, shape.size[DimK] / shape.shares) : nullptr;
   if (!instruction || shape.size[DimM] < instruction->atom.size[DimM] ||
       shape.size[DimN] < instruction->atom.size[DimN])
     return op.emitOpError() << targetOf(op).name << " has no matrix instruction on "
@@ -49,7 +53,7 @@ LogicalResult chooseTiling(MmaOp op) {
 
 class Assignment {
 public:
-  explicit Assignment(func::FuncOp kernel) : kernel(kernel), threads(threadsOf(kernel)) {}
+  explicit Assignment(func::FuncOp kernel) : kernel(kernel) {}
 
   LogicalResult run() {
     SmallVector<Operation *> ops;
@@ -79,13 +83,14 @@ public:
 
 private:
   func::FuncOp kernel;
-  Threads threads;
   DenseMap<Value, Layout> fixed;
   DenseMap<std::tuple<Value, Type, Operation *>, Value> copies;
 
   LogicalResult fixChecked(Operation *op, Value value, const Layout &layout) {
-    if (static_cast<int>(layout.lane.size()) != threads.laneBits ||
-        static_cast<int>(layout.wave.size()) != threads.waveBits)
+    Threads threads = threadsOf(op);
+    // A constant may stand outside the role that uses it.
+    if (!isa<arith::ConstantOp>(op) && (static_cast<int>(layout.lane.size()) != threads.laneBits ||
+                                        static_cast<int>(layout.wave.size()) != threads.waveBits))
       return op->emitOpError("expected a layout for ")
              << threads.laneBits << " lane bits and " << threads.waveBits << " wave bits, but got "
              << layout.lane.size() << " and " << layout.wave.size();
@@ -101,8 +106,8 @@ private:
           (!isTile(type) || !(isa<TileDialect>(op->getDialect()) || isElementwise(op) ||
                               isa<arith::ConstantOp, scf::ForOp, scf::IfOp, scf::YieldOp>(op))))
         return op->emitOpError("cannot be given a layout for ") << type;
-    if (isa<DelayOp>(op))
-      return op->emitOpError("must be lowered first; run tile-lower-delays");
+    if (namesRole(op))
+      return op->emitOpError("names a role; run tile-specialize-warps first");
     if (op == kernel && llvm::any_of(kernel.getArgumentTypes(), isTensor))
       return op->emitOpError("cannot take a tensor as an argument");
     if (auto mma = dyn_cast<MmaOp>(op)) {
@@ -110,8 +115,9 @@ private:
         return failure();
       return fixChecked(op, mma, mma.getLayouts()[2]);
     }
-    if (auto mma = dyn_cast<GroupMmaOp>(op))
-      return fixChecked(op, mma, mma.getLayouts()[2]);
+    if (auto mma = dyn_cast<AsyncMmaOp>(op))
+      return mma.getTiling() ? fixChecked(op, mma, mma.getLayouts()[2])
+                             : op->emitOpError("needs a tiling; run tile-share-operands first");
     if (auto pin = dyn_cast<PinOp>(op))
       return fixChecked(op, pin, pin.getLayout().value());
     for (Value result : op->getResults())
@@ -151,6 +157,16 @@ private:
       fixed.insert({permute, permute.apply(fixed[permute.getSource()])});
       changed = true;
     }
+    if (auto slice = dyn_cast<SliceOp>(op); slice && isOpen(slice) && !isOpen(slice.getSource())) {
+      Value source = slice.getSource();
+      fixed.insert({slice, fixed[source].restrict(shapeOf(source), shapeOf(slice.getType()))});
+      changed = true;
+    }
+    if (auto insert = dyn_cast<InsertOp>(op))
+      changed |= inherit(insert, insert.getWhole());
+    if (auto wait = dyn_cast<MmaWaitOp>(op))
+      for (auto [result, sums] : llvm::zip(wait.getResults(), wait.getSums()))
+        changed |= inherit(result, sums);
     if (auto loop = dyn_cast<scf::ForOp>(op))
       for (auto [result, carried, next, initial] :
            llvm::zip(loop.getResults(), loop.getRegionIterArgs(), loop.getYieldedValues(),
@@ -166,7 +182,8 @@ private:
   }
 
   Layout defaultLayout(Value value) {
-    return Layout::coalesced(shapeOf(value), bitsOf(value), threads);
+    return Layout::coalesced(shapeOf(value), bitsOf(value),
+                             threadsOf(value.getParentBlock()->getTerminator()));
   }
 
   Layout ownLayout(Value value) { return isOpen(value) ? defaultLayout(value) : fixed[value]; }
@@ -174,9 +191,8 @@ private:
   /// Fixes one tile that cannot stay flexible.
   bool settle(Operation *op) {
     if (auto scan = dyn_cast<ScanOp>(op); scan && isOpen(scan)) {
-      Layout layout = Layout::coalesced(shapeOf(scan.getType()), 32, {threads.laneBits, 0});
-      layout.wave.assign(threads.waveBits, 0);
-      fixed[scan] = layout;
+      fixed[scan] =
+          Layout::inEveryWave(shapeOf(scan), std::min(shapeOf(scan).cols, 4), threadsOf(op));
       return true;
     }
     if (auto reduce = dyn_cast<ReduceOp>(op); reduce && isOpen(reduce)) {
@@ -188,7 +204,12 @@ private:
       fixed[permute] = permute.apply(defaultLayout(permute.getSource()));
       return true;
     }
-    if (isa<scf::ForOp, scf::IfOp>(op))
+    if (auto slice = dyn_cast<SliceOp>(op); slice && isOpen(slice)) {
+      Value source = slice.getSource();
+      fixed[slice] = defaultLayout(source).restrict(shapeOf(source), shapeOf(slice));
+      return true;
+    }
+    if (isa<scf::ForOp, scf::IfOp, MmaWaitOp>(op))
       for (Value result : op->getResults())
         if (isOpen(result)) {
           fixed[result] = defaultLayout(result);
@@ -206,7 +227,7 @@ private:
     Operation *source =
         isOpen(value) && !hasLayout(value.getType()) ? value.getDefiningOp() : nullptr;
     Operation *anchor = value.getParentBlock()->findAncestorOpInBlock(*user);
-    if (source && !canSink(source))
+    if (source && !canSink(source, anchor))
       anchor = source;
     else if (isa_and_present<LocalLoadOp>(source))
       anchor = enterBranches(anchor, user);
@@ -236,9 +257,15 @@ private:
     return anchor;
   }
 
-  static bool canSink(Operation *op) {
-    if (auto load = dyn_cast<LocalLoadOp>(op))
-      return load.getBuffer().getDefiningOp<FetchOp>();
+  static bool canSink(Operation *op, Operation *anchor) {
+    if (auto load = dyn_cast<LocalLoadOp>(op)) {
+      // A pipe's slot holds the same until it is released.
+      Operation *source = View::of(load.getBuffer()).root.getDefiningOp();
+      for (; isa_and_present<WaitOp>(source) && op != anchor; op = op->getNextNode())
+        if (holds<ReleaseOp>(op->getNextNode()))
+          return false;
+      return isa_and_present<FetchOp, WaitOp>(source);
+    }
     // A load from global memory stays, so that its latency passes while other work is done.
     return !isa<LoadOp>(op);
   }
@@ -247,8 +274,11 @@ private:
   void demand(Operation *op, const Layout &layout, Shape shape, Operation *user) {
     for (OpOperand &operand : op->getOpOperands())
       if (Value value = operand.get(); isTile(value.getType()))
-        operand.set(
-            get(value, isa<ReshapeOp>(op) ? layout : layout.project(shape, shapeOf(value)), user));
+        operand.set(get(value,
+                        isa<ReshapeOp>(op)  ? layout
+                        : isa<InsertOp>(op) ? layout.restrict(shape, shapeOf(value))
+                                            : layout.project(shape, shapeOf(value)),
+                        user));
   }
 
   void demandLike(Operation *op, Value tile) { demand(op, ownLayout(tile), shapeOf(tile), op); }
@@ -292,24 +322,21 @@ private:
             mma.getScalesMutable().assign(get(
                 scales, layoutOf(mma.getB()).project(shapeOf(mma.getB()), shapeOf(scales)), op));
         })
-        .Case([&](GroupMmaOp mma) {
+        .Case([&](AsyncMmaOp mma) {
           for (auto [operand, layout] : llvm::zip(mma->getOpOperands(), mma.getLayouts()))
             if (isTile(operand.get().getType()))
               operand.set(get(operand.get(), layout, op));
         })
-        .Case([&](PrefetchOp prefetch) {
-          Shape shape = shapeOf(prefetch.getOffsets());
-          // A wave's lanes may take turns, so waves come first.
-          Layout layout =
-              Layout::deal(powers(1, shape.size()), 1, {threads.waveBits, threads.laneBits});
-          std::swap(layout.lane, layout.wave);
-          demand(op, layout, shape, op);
+        .Case([&](MmaWaitOp) { match(op->getOpOperands(), op->getResults(), op); })
+        .Case([&](TmaCopyOp copy) {
+          Shape boxes = shapeOf(copy.getPage());
+          demand(op, Layout::inEveryWave(boxes, 1, threadsOf(op)), boxes, op);
         })
         .Case([&](ReduceOp reduce) {
           demandLike(op, reduce.getSource());
           gatherWaves(reduce);
         })
-        .Case<AnyAboveOp, ExtractOp, ConvertLayoutOp, PermuteOp>(
+        .Case<AnyAboveOp, ExtractOp, ConvertLayoutOp, PermuteOp, SliceOp>(
             [&](auto user) { demandLike(op, user.getSource()); })
         .Case<StoreOp, LocalStoreOp>([&](auto store) { demandLike(op, store.getValue()); })
         .Case([&](FetchOp fetch) {

@@ -1,7 +1,7 @@
 // A change of layout that moves elements between threads becomes a store to a buffer of its own
-// and a load from it. The store comes as early as it can, so that exchanges share the barriers that
-// tile-insert-barriers puts between the two. Only large exchanges of one kind take turns in a
-// buffer.
+// and a load from it. A small one is stored as early as it can be, so that exchanges share the
+// barriers that tile-insert-barriers puts between the two. A large one goes in pieces, each of
+// which lives only briefly, so that tile-allocate-shared can let them take turns.
 
 #include "mla/Dialect/Tile/Builder.h"
 #include "mla/Passes.h"
@@ -15,38 +15,53 @@ namespace mla {
 
 namespace {
 
-constexpr int largeBytes = 8 << 10;
+Expr exchange(Expr source, const Layout &layout) {
+  tile::Builder &b = source.builder();
+  Type element = elementOf(source);
+  bool isNarrow = bitsOf(element) < 8;
+  Value buffer;
+  {
+    OpBuilder::InsertionGuard guard(b);
+    if (tileBytes(source.getType()) < largeBufferBytes && source.getParentBlock() == b.getBlock())
+      b.setInsertionPointAfterValue(source);
+    if (isNarrow)
+      source = source.bitcast(b.getIntegerType(bitsOf(element))).to(b.getI8Type());
+    buffer = b.make<AllocOp>(SharedType::get(tileType(source.shape(), elementOf(source))),
+                             /*ring=*/false, IntegerAttr());
+    b.make<LocalStoreOp>(source, buffer, /*agreed=*/true);
+  }
+  Expr result = b.value<LocalLoadOp>(withLayout(source.getType(), layout), buffer);
+  return isNarrow ? result.to(b.getIntegerType(bitsOf(element))).bitcast(element) : result;
+}
+
+void lower(ConvertLayoutOp op) {
+  constexpr int pieceBytes = 16 << 10;
+  Layout from = layoutOf(op.getSource()), to = layoutOf(op);
+  if (from.sameThreads(to))
+    return;
+  Shape whole = shapeOf(op), piece = whole;
+  auto splits = [&](Shape block) {
+    return piece.size() * bitsOf(op) / 8 > pieceBytes && block.size() > 0 &&
+           from.splitsInRegisters(whole, block) && to.splitsInRegisters(whole, block);
+  };
+  while (splits({piece.rows / 2, piece.cols}))
+    piece.rows /= 2;
+  while (splits({piece.rows, piece.cols / 2}))
+    piece.cols /= 2;
+
+  tile::Builder b(op);
+  Expr result = piece == whole ? b(op.getSource()) : b.zero(op.getType());
+  for (int row = 0; row < whole.rows; row += piece.rows)
+    for (int column = 0; column < whole.cols; column += piece.cols)
+      result = result.insert(
+          exchange(b(op.getSource()).slice(piece, row, column), to.restrict(whole, piece)), row,
+          column);
+  op.replaceAllUsesWith(static_cast<Value>(result));
+  op.erase();
+}
 
 struct ExchangeLayouts : impl::ExchangeLayoutsBase<ExchangeLayouts> {
-  void runOnOperation() override {
-    DenseMap<std::tuple<Block *, Type, Type>, Value> large;
-    getOperation().walk([&](ConvertLayoutOp op) {
-      if (layoutOf(op.getSource()).sameThreads(layoutOf(op)))
-        return;
-      tile::Builder b(op);
-      Type element = elementOf(op.getType());
-      Expr source = b(op.getSource());
-      Value buffer = large.lookup({op->getBlock(), source.getType(), op.getType()});
-      if (!buffer && source.getParentBlock() == op->getBlock())
-        b.setInsertionPointAfterValue(source);
-      bool isNarrow = bitsOf(element) < 8;
-      if (isNarrow)
-        source = source.bitcast(b.getIntegerType(bitsOf(element))).to(b.getI8Type());
-      Type stored = elementOf(source);
-      if (!buffer)
-        buffer = b.make<AllocOp>(SharedType::get(op.getContext(), tileType(source.shape(), stored)),
-                                 ValueRange{});
-      if (source.shape().size() * bitsOf(stored) / 8 >= largeBytes)
-        large[{op->getBlock(), op.getSource().getType(), op.getType()}] = buffer;
-      b.make<LocalStoreOp>(source, buffer, Value(), /*agreed=*/true);
-      b.setInsertionPoint(op);
-      Expr result = b.value<LocalLoadOp>(op.getType().clone(stored), buffer, Value());
-      if (isNarrow)
-        result = result.to(b.getIntegerType(bitsOf(element))).bitcast(element);
-      op.replaceAllUsesWith(static_cast<Value>(result));
-      op.erase();
-    });
-  }
+  void runOnOperation() override { getOperation().walk(lower); }
 };
 
 } // namespace

@@ -1,8 +1,9 @@
-// Puts a barrier between a write to a shared buffer and any other access to it.
+// Orders what pipes do not: the accesses to other buffers, what matrix units see of them, and the
+// kernel with the one before it.
 //
 // The pass follows which buffers were read and written since the last barrier, on any path, and
-// inserts a barrier just before the access that would conflict. Buffers never overlap, so that is
-// enough. Rings are left to their own waits and barriers.
+// inserts a barrier just before the access that would conflict. A ring's own accesses are left to
+// its waits and barriers, but it may share its addresses with other buffers.
 
 #include "mla/Dialect/Tile/Builder.h"
 #include "mla/Passes.h"
@@ -25,48 +26,133 @@ struct Unordered {
   }
 };
 
-bool isRing(Value buffer) {
-  auto alloc = buffer.getDefiningOp<AllocOp>();
-  return alloc && alloc.getRing();
+bool conflicts(Value one, Value other) {
+  auto first = one.getDefiningOp<AllocOp>(), second = other.getDefiningOp<AllocOp>();
+  if (one == other)
+    return !first || !first.getRing();
+  if (!first || !second || !first.getAddress() || !second.getAddress())
+    return false;
+  auto endOf = [](AllocOp op) {
+    return *op.getAddress() + tileBytes(op.getType()) * op.getType().getSlots();
+  };
+  return *first.getAddress() < endOf(second) && *second.getAddress() < endOf(first);
 }
 
-void visit(Block &block, Unordered &state);
+/// Whether two views of one buffer are sure to share no element.
+bool areApart(Value one, Value other) {
+  View first = View::of(one), second = View::of(other);
+  return first.root == second.root && first.slot == second.slot && first.origin != second.origin &&
+         shapeOf(one) == shapeOf(other);
+}
 
-void visit(Operation *op, Unordered &state) {
-  auto access = [&](Value buffer, bool isWrite) {
-    if (isRing(buffer))
-      return;
-    if (state.written.contains(buffer) || (isWrite && state.read.contains(buffer))) {
-      tile::Builder(op).make<BarrierOp>(/*global=*/false);
-      state = {};
-    }
-    (isWrite ? state.written : state.read).insert(buffer);
-  };
-  if (isa<BarrierOp>(op))
-    state = {};
-  else if (auto load = dyn_cast<LocalLoadOp>(op))
-    access(load.getBuffer(), false);
-  else if (auto store = dyn_cast<LocalStoreOp>(op))
-    access(store.getBuffer(), true);
-  else if (auto product = dyn_cast<GroupMmaOp>(op))
-    for (Value operand : {product.getA(), Value(product.getB())})
-      access(operand, false);
+/// The buffers that an op reads or writes. A product reads until a wait has covered it.
+SmallVector<std::pair<Value, bool>> accessesBy(Operation *op) {
+  SmallVector<std::pair<Value, bool>> accesses;
+  if (auto wait = dyn_cast<MmaWaitOp>(op))
+    for (AsyncMmaOp product : op->getBlock()->getOps<AsyncMmaOp>())
+      if (coveringWait(product) == wait)
+        accesses.append(accessesBy(product));
+  SmallVector<MemoryEffects::EffectInstance> effects;
+  if (auto interface = dyn_cast<MemoryEffectOpInterface>(op))
+    interface.getEffects(effects);
+  for (const MemoryEffects::EffectInstance &effect : effects)
+    if (Value buffer = effect.getValue();
+        buffer && isa<SharedType>(buffer.getType()) && !isa<AllocOp>(op))
+      accesses.emplace_back(buffer, isa<MemoryEffects::Write>(effect.getEffect()));
+  return accesses;
+}
 
-  // A loop's second visit sees what its first iteration leaves behind.
-  for (int visits = isa<LoopLikeOpInterface>(op) ? 2 : 1; visits > 0; --visits) {
-    Unordered before = state;
+/// Calls `order` before each access that needs a barrier.
+void visit(Operation *op, Unordered &state, function_ref<void(Operation *)> order) {
+  auto visitRegions = [&](Unordered &all, function_ref<void(Operation *)> action) {
+    Unordered before = all;
     for (Region &region : op->getRegions())
       for (Block &block : region) {
         Unordered inside = before;
-        visit(block, inside);
-        state.include(inside);
+        for (Operation &each : block)
+          visit(&each, inside, action);
+        all.include(inside);
       }
+  };
+  bool isNeeded = false;
+  if (isa<LoopLikeOpInterface>(op)) {
+    // A second visit sees what the first iteration leaves behind. A barrier that only the code
+    // before the loop needs stands there.
+    Unordered own;
+    visitRegions(own, order);
+    visitRegions(own, order);
+    Unordered entering = state;
+    visitRegions(entering, [&](Operation *) { isNeeded = true; });
+    if (isNeeded)
+      order(op);
+    state = isNeeded ? own : entering;
+    return state.include(own);
   }
+
+  if (isa<BarrierOp, VoteOp>(op))
+    state = {};
+  for (auto [buffer, isWrite] : accessesBy(op)) {
+    auto meets = [&, buffer = buffer](Value other) {
+      return conflicts(View::of(buffer).root, View::of(other).root) && !areApart(buffer, other);
+    };
+    if (llvm::any_of(state.written, meets) || (isWrite && llvm::any_of(state.read, meets))) {
+      order(op);
+      state = {};
+    }
+    (isWrite ? state.written : state.read).insert(buffer);
+  }
+  visitRegions(state, order);
 }
 
-void visit(Block &block, Unordered &state) {
-  for (Operation &op : block)
-    visit(&op, state);
+template <typename Op>
+bool isAccessedBy(Value buffer) {
+  return isa<SharedType>(buffer.getType()) &&
+         llvm::any_of(accessesOf(View::of(buffer).root), llvm::IsaPred<Op>);
+}
+
+/// A fence follows the last of a run of stores, and the last wait before a product reads what
+/// threads have copied.
+void fenceOperands(func::FuncOp kernel) {
+  auto fenceAt = [](Operation *op) {
+    if (!isa<FenceOp>(op))
+      tile::Builder(op).make<FenceOp>(FenceKind::Operands);
+  };
+  auto storesOperand = [](Operation *op) {
+    auto store = dyn_cast<LocalStoreOp>(op);
+    return store && isAccessedBy<AsyncMmaOp>(store.getBuffer());
+  };
+  kernel.walk([&](Operation *op) {
+    if (storesOperand(op)) {
+      Operation *next = op->getNextNode();
+      while (next->getNextNode() &&
+             (isMemoryEffectFree(next) || isa<AllocOp, LocalStoreOp>(next)) && !storesOperand(next))
+        next = next->getNextNode();
+      if (!storesOperand(next))
+        fenceAt(next);
+    } else if (isa<AsyncMmaOp>(op) && llvm::any_of(op->getOperands(), isAccessedBy<AsyncCopyOp>)) {
+      while (op->getPrevNode() && !holds<MbarrierWaitOp, BarrierOp>(op->getPrevNode()))
+        op = op->getPrevNode();
+      fenceAt(op);
+    }
+  });
+}
+
+/// Whatever needs no global memory is done while the previous kernel ends.
+LogicalResult awaitPrevious(func::FuncOp kernel) {
+  if (!launchValue(kernel, "overlap"))
+    return success();
+  Operation *first = &kernel.front().front();
+  while (!first->hasTrait<OpTrait::IsTerminator>() && !isa<WarpSpecializeOp>(first) &&
+         !holds<AwaitPreviousOp, ReadOp, LoadOp, StoreOp, AsyncCopyOp, AtomicOp>(first))
+    first = first->getNextNode();
+  if (isa<AwaitPreviousOp>(first))
+    return success();
+  if (holds<AwaitPreviousOp>(kernel))
+    return first->emitOpError("touches global memory before tile.await_previous");
+  tile::Builder b(first);
+  b.make<AdmitNextOp>();
+  b.make<AwaitPreviousOp>();
+  return success();
 }
 
 bool steersWavesApart(Operation *op, DenseSet<Operation *> &seen);
@@ -77,7 +163,7 @@ bool variesByWave(Value value, DenseSet<Operation *> &seen) {
       value.getDefiningOp() ? value.getDefiningOp() : value.getParentBlock()->getParentOp();
   if (auto any = dyn_cast<AnyAboveOp>(op))
     return !hasLayout(any.getSource().getType()) || rankOf(layoutOf(any.getSource()).wave) > 0;
-  return !isTile(value.getType()) && !isa<func::FuncOp>(op) &&
+  return !isTile(value.getType()) && !isa<func::FuncOp, VoteOp>(op) &&
          (isa<LeaderOp>(op) || steersWavesApart(op, seen));
 }
 
@@ -94,9 +180,13 @@ bool steersWavesApart(Operation *op, DenseSet<Operation *> &seen) {
 struct InsertBarriers : impl::InsertBarriersBase<InsertBarriers> {
   void runOnOperation() override {
     Unordered state;
-    for (Block &block : getOperation().getBody())
-      visit(block, state);
-    getOperation().walk([&](BarrierOp barrier) {
+    visit(getOperation(), state, [](Operation *op) { tile::Builder(op).make<BarrierOp>(); });
+    fenceOperands(getOperation());
+    if (!getOperation().isExternal() && failed(awaitPrevious(getOperation())))
+      return signalPassFailure();
+    getOperation().walk([&](Operation *barrier) {
+      if (!isa<BarrierOp, VoteOp>(barrier))
+        return;
       for (Operation *op = barrier->getParentOp(); op != getOperation(); op = op->getParentOp())
         if (DenseSet<Operation *> seen; steersWavesApart(op, seen)) {
           op->emitOpError("needs a barrier, but not all waves may take it");

@@ -1,10 +1,11 @@
-// Hands the products that groups of waves issue their operands in shared memory.
+// Makes the products that warpgroups issue asynchronous, and hands them their operands.
 //
-// A tile never changes, so it is stored once, where it is made, however many products read it.
-// tile-insert-barriers orders those reads like any others.
+// A tile never changes, so it is stored once, where it is made, however many products read it. An
+// operand that comes from registers is prepared slice by slice, while the slices before it run.
 
-#include "mla/Dialect/Tile/Builder.h"
+#include "Slices.h"
 #include "mla/Passes.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 
 using namespace mlir;
 using namespace mla::tile;
@@ -15,67 +16,155 @@ namespace mla {
 
 namespace {
 
-Value store(Value tile, Operation *user) {
-  tile::Builder b(user);
-  b.setInsertionPointAfterValue(tile);
-  auto type = SharedType::get(b.getContext(), tileType(shapeOf(tile), elementOf(tile)));
-  Value buffer = b.make<AllocOp>(type, ValueRange{});
-  b.make<LocalStoreOp>(tile, buffer, Value());
-  return buffer;
+/// For a product that names none: every bit plays itself, and further warpgroups go along the side
+/// that the instruction repeats. A chip with no such instruction gets an ordinary product.
+void chooseTiling(AsyncMmaOp op) {
+  const TargetInfo &target = targetOf(op);
+  MatmulShape shape = op.getMatmulShape();
+  Dim split = isTile(op.getB().getType()) ? DimN : DimM, other = split == DimM ? DimN : DimM;
+  std::optional<ElementType> type = elementTypeOf(op.getA().getType());
+  const MatrixInstruction *instruction = type ? target.findGroupMatrix(*type, split) : nullptr;
+  int groups = (1 << threadsOf(op).waveBits) / target.groupWaves;
+  tile::Builder b(op);
+  if (!instruction || groups == 0 ||
+      shape.size[split] < target.groupWaves * instruction->atom.size[split]) {
+    auto tileOf = [&](Value each) { return isTile(each.getType()) ? b(each) : b.localLoad(each); };
+    Expr left = tileOf(op.getA()), right = tileOf(op.getB());
+    Expr c = b(op.getC()).slice({shape.size[DimM], shape.size[DimN]}, 0, op.getColumn());
+    c = b(b.make<MmaOp>(c.getType(), left, right, c, Value(), op.getTransposed(), TilingAttr(),
+                        false, IntegerAttr(), IntegerAttr()));
+    op.replaceAllUsesWith(Value(b(op.getC()).insert(c, 0, op.getColumn())));
+    return op.erase();
+  }
+  Tiling tiling;
+  for (Dim dim : {DimM, DimN, DimK})
+    tiling.atom[dim] = powers(1, instruction->atom.size[dim]);
+  int first = instruction->atom.size[split];
+  tiling.addWaves(split, powers(first, first * target.groupWaves));
+  tiling.addWaves(other, powers(shape.size[other] / groups, shape.size[other]));
+  op.setTilingAttr(TilingAttr::get(op.getContext(), instruction->name, tiling));
 }
 
-/// The read that gave `tile`, if its slot still holds the same at `user`. A ring changes only
-/// behind a barrier.
-LocalLoadOp ringRead(Value tile, Operation *user) {
-  auto load = tile.getDefiningOp<LocalLoadOp>();
-  if (!load || load.getBuffer().getDefiningOp<FetchOp>())
-    return load;
-  auto alloc = load.getBuffer().getDefiningOp<AllocOp>();
-  if (!alloc || !alloc.getRing())
-    return nullptr;
-  Operation *last = load->getBlock()->findAncestorOpInBlock(*user);
-  for (Operation *op = load; op != last->getNextNode(); op = op->getNextNode())
-    if (op->walk([](BarrierOp) { return WalkResult::interrupt(); }).wasInterrupted())
-      return nullptr;
-  return load;
+class Sharing {
+public:
+  void share(MmaOp op) {
+    tile::Builder b(op);
+    b.role = op->getAttrOfType<RoleAttr>(roleAttrName);
+    MatmulShape shape = op.getMatmulShape();
+    int whole = shape.size[DimK], depth = std::min<int>(op.getDepth().value_or(whole), whole);
+    int inRegisters = op.getDepth() ? op.getInstruction().split == DimN : -1;
+    Value sum = op.getC();
+    int width = std::min<int>(op.getWidth().value_or(INT_MAX), shape.size[DimN]);
+    auto operand = [&](int which, Shape block, int row, int column) -> Value {
+      Value tile = op.getOperand(which);
+      return which == inRegisters ? b(tile).slice(block, row, column)
+                                  : subview(b, bufferOf(b, tile), block, row, column);
+    };
+    for (int k = 0; k < whole; k += depth)
+      for (int n = 0; n < shape.size[DimN]; n += width) {
+        Value left = operand(0, {shape.size[DimM], depth}, 0, k);
+        Value right =
+            shape.transposedB ? operand(1, {width, depth}, n, k) : operand(1, {depth, width}, k, n);
+        sum = b.inRole(b.make<AsyncMmaOp>(op.getType(), left, right, sum, op.getTransposed(),
+                                          op.getTilingAttr(), op.getPending(), n));
+      }
+    op.replaceAllUsesWith(sum);
+    op.erase();
+  }
+
+private:
+  DenseMap<Value, Value> buffers;
+
+  Value bufferOf(tile::Builder &b, Value tile) {
+    auto slice = tile.getDefiningOp<SliceOp>();
+    Value whole = slice ? slice.getSource() : tile;
+    // These buffers never change.
+    if (auto load = whole.getDefiningOp<LocalLoadOp>();
+        load && isa_and_present<FetchOp, TmaFetchOp, HandoffOp>(load.getBuffer().getDefiningOp()))
+      return slice ? subview(b, load.getBuffer(), shapeOf(tile), slice.getRow(), slice.getColumn())
+                   : load.getBuffer();
+    auto [known, isNew] = buffers.try_emplace(tile);
+    if (isNew) {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointAfterValue(tile);
+      known->second = b.stash(b(tile));
+    }
+    return known->second;
+  }
+};
+
+/// The rows of a block, if a stored tile follows from a load that would fill the registers; else 0.
+int rowsAtOnce(LocalStoreOp op) {
+  constexpr int mostBits = 40 * 32;
+  BackwardSliceOptions options(isMemoryEffectFree);
+  options.omitBlockArguments = true;
+  SetVector<Operation *> sources;
+  (void)getBackwardSlice(op.getValue(), &sources, options);
+  int all = shapeOf(op.getValue()).rows, rows = all;
+  for (Operation *source : sources)
+    if (auto pin = dyn_cast<PinOp>(source);
+        pin && pin.getSource().getDefiningOp<LoadOp>() && shapeOf(pin).rows == all) {
+      Layout layout = pin.getLayout().value();
+      while (rows > 1 && layout.registers() * bitsOf(pin) * rows > mostBits * all &&
+             layout.splitsInRegisters(shapeOf(pin), {rows / 2, shapeOf(pin).cols}))
+        rows /= 2;
+    }
+  return rows < all ? rows : 0;
+}
+
+/// Such stores go block by block, all of them together, since they may follow from the same load.
+void storeInBlocks(Block *block) {
+  SmallVector<LocalStoreOp> stores =
+      llvm::filter_to_vector(block->getOps<LocalStoreOp>(), rowsAtOnce);
+  while (!stores.empty()) {
+    int rows = rowsAtOnce(stores.front()), all = shapeOf(stores.front().getValue()).rows;
+    size_t count = 1;
+    for (Operation *op = stores.front()->getNextNode(); count < stores.size();
+         op = op->getNextNode())
+      if (op == stores[count] && rowsAtOnce(stores[count]) == rows &&
+          shapeOf(stores[count].getValue()).rows == all)
+        ++count;
+      else if (!isMemoryEffectFree(op) && !isa<AllocOp>(op))
+        break;
+    tile::Builder b(stores[count - 1]);
+    for (int row = 0; row < all; row += rows)
+      for (LocalStoreOp op : ArrayRef(stores).take_front(count)) {
+        Shape shape{rows, shapeOf(op.getValue()).cols};
+        Value piece = b(op.getValue()).slice(shape, row, 0);
+        b.role = op->getAttrOfType<RoleAttr>(roleAttrName);
+        b.inRole(b.make<LocalStoreOp>(piece, subview(b, op.getBuffer(), shape, row, 0)));
+      }
+    for (; count > 0; --count)
+      stores.front().erase(), stores.erase(stores.begin());
+  }
 }
 
 struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
   void runOnOperation() override {
-    if (failed(requireTarget(getOperation())))
+    func::FuncOp kernel = getOperation();
+    if (failed(requireTarget(kernel)))
       return signalPassFailure();
+    kernel.walk([](AsyncMmaOp op) {
+      if (!op.getTiling())
+        chooseTiling(op);
+    });
+    if (!holds<AsyncMmaOp>(kernel))
+      kernel.walk([](MmaWaitOp op) {
+        op->replaceAllUsesWith(op.getSums());
+        op.erase();
+      });
+
     SmallVector<MmaOp> products;
-    getOperation().walk([&](MmaOp op) {
-      if (op.getTiling() && op.getInstruction().waves > 1)
+    kernel.walk([&](MmaOp op) {
+      if (op.getTiling() && op.getInstruction().isForGroups)
         products.push_back(op);
     });
-
-    DenseMap<Value, Value> buffers;
-    int spare = launchValue(getOperation(), "lead_registers") - leadWorkingRegisters;
-    auto keeps = [&](Value tile, MmaOp op) {
-      int registers = op.getLayouts()[0].registers() * bitsOf(tile) / 32;
-      bool fits = registers <= spare;
-      spare -= fits ? registers : 0;
-      return fits;
-    };
-    for (MmaOp op : products) {
-      auto stored = [&](Value tile) {
-        Value &buffer = buffers[tile];
-        return buffer = buffer ? buffer : store(tile, op);
-      };
-      auto loop = op->getParentOfType<LoopLikeOpInterface>();
-      Value a = op.getA(), slotOfA;
-      if (LocalLoadOp load = ringRead(a, op); load && load.getBuffer().getDefiningOp<AllocOp>())
-        a = load.getBuffer(), slotOfA = load.getSlot();
-      else if (loop && loop.isDefinedOutsideOfLoop(a) && !(op.getLead() && keeps(a, op)))
-        a = stored(a);
-      LocalLoadOp load = ringRead(op.getB(), op);
-      Value right = load ? load.getBuffer() : stored(op.getB());
-      op->replaceAllUsesWith(tile::Builder(op).make<GroupMmaOp>(
-          op.getType(), a, right, op.getC(), slotOfA, load ? load.getSlot() : Value(),
-          op.getTransposed(), op.getLead(), load ? load.getDelay() : 0));
-      op.erase();
-    }
+    Sharing sharing;
+    for (MmaOp op : products)
+      sharing.share(op);
+    if (!products.empty())
+      kernel.walk(storeInBlocks);
+    fuseSlices(kernel);
   }
 };
 

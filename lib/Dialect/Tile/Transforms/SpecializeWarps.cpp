@@ -1,0 +1,255 @@
+// Warp specialization: gives each role that the kernel names a program of its own.
+//
+// Each role starts as a copy of the whole kernel. It keeps the effects that name it, its own ends
+// of the pipes, and whatever those need. So nothing is partitioned by guesswork: tiles cross
+// between roles only at a fetch or a handoff, and every role works out the scalars for itself.
+
+#include "mla/Dialect/Tile/Builder.h"
+#include "mla/Passes.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+using namespace mlir;
+using namespace mla::tile;
+
+namespace mla {
+#define GEN_PASS_DEF_SPECIALIZEWARPS
+#include "mla/Passes.h.inc"
+
+namespace {
+
+constexpr int defaultSlots = 3;
+
+/// The role that fills the buffers of a fetch or a handoff; null for other ops.
+RoleAttr senderOf(Operation *op) {
+  return llvm::TypeSwitch<Operation *, RoleAttr>(op)
+      .Case<FetchOp, TmaFetchOp, HandoffOp>([](auto each) { return each.getRoleAttr(); })
+      .Default(RoleAttr());
+}
+
+int depthOf(Operation *op) {
+  for (Attribute slots : {op->getAttr("slots"), op->getParentOp()->getAttr(slotsAttrName)})
+    if (slots)
+      return cast<IntegerAttr>(slots).getInt();
+  return defaultSlots;
+}
+
+bool hasEffect(Operation *op) {
+  return !op->hasTrait<OpTrait::IsTerminator>() && !wouldOpBeTriviallyDead(op);
+}
+
+/// Whether a value that a loop carries can change anything but other such values.
+bool matters(scf::ForOp loop, unsigned index) {
+  SetVector<Value> reached;
+  auto reach = [&](Operation *op, unsigned i) {
+    reached.insert(op->getResult(i));
+    if (auto carrier = dyn_cast<scf::ForOp>(op))
+      reached.insert(carrier.getRegionIterArg(i));
+  };
+  reach(loop, index);
+  for (size_t next = 0; next < reached.size(); ++next)
+    for (OpOperand &use : reached[next].getUses()) {
+      Operation *user = use.getOwner();
+      auto carrier = dyn_cast<scf::ForOp>(user);
+      if (isa<scf::YieldOp>(user) && isa<scf::ForOp, scf::IfOp>(user->getParentOp()))
+        reach(user->getParentOp(), use.getOperandNumber());
+      else if (carrier && carrier.getTiedLoopResult(&use))
+        reach(user, carrier.getTiedLoopResult(&use).getResultNumber());
+      else if (!wouldOpBeTriviallyDead(user))
+        return true;
+      else
+        reached.insert_range(user->getResults());
+    }
+  return false;
+}
+
+/// MLIR's own patterns do the rest, but they do not see that a cycle through a loop is dead.
+void eraseDeadCode(func::FuncOp kernel) {
+  kernel.walk([](scf::ForOp loop) {
+    for (BlockArgument carried : loop.getRegionIterArgs())
+      if (!matters(loop, carried.getArgNumber() - 1))
+        loop.getTiedLoopYieldedValue(carried)->set(carried);
+  });
+  RewritePatternSet patterns(kernel.getContext());
+  scf::ForOp::getCanonicalizationPatterns(patterns, kernel.getContext());
+  scf::IfOp::getCanonicalizationPatterns(patterns, kernel.getContext());
+  (void)applyPatternsGreedily(kernel, std::move(patterns));
+}
+
+/// Ops of one block whose buffers travel together.
+using Parcel = SmallVector<Operation *>;
+
+SmallVector<Parcel> parcelsIn(Operation *scope) {
+  llvm::MapVector<std::tuple<void *, Attribute, int>, Parcel> parcels;
+  scope->walk([&](Operation *op) {
+    if (RoleAttr sender = senderOf(op))
+      parcels[{isa<HandoffOp>(op) ? static_cast<void *>(op) : op->getBlock(), sender, depthOf(op)}]
+          .push_back(op);
+  });
+  return llvm::to_vector(llvm::make_second_range(parcels));
+}
+
+class Specializer {
+public:
+  explicit Specializer(func::FuncOp kernel) : kernel(kernel), b(kernel) {}
+
+  LogicalResult run() {
+    SetVector<RoleAttr> roles;
+    kernel.walk([&](Operation *op) {
+      for (RoleAttr role : {senderOf(op), op->getAttrOfType<RoleAttr>(roleAttrName)})
+        if (role)
+          roles.insert(role);
+    });
+    if (roles.empty())
+      return success();
+    if (holds<WarpSpecializeOp>(kernel))
+      return kernel.emitOpError("names roles, but its warps are specialized already");
+    main = b.getAttr<RoleAttr>("consumer", 1 << threadsOf(kernel).waveBits,
+                               static_cast<int>(launchValue(kernel, "registers")));
+    roles.insert(main);
+
+    // All waves run the opening that only computes, and roles take the scalars from it.
+    Block &body = kernel.front();
+    auto rest = llvm::find_if(body.without_terminator(), [](Operation &op) {
+      return hasEffect(&op) || holds<FetchOp, TmaFetchOp, HandoffOp>(&op);
+    });
+    SmallVector<Operation *> program, own;
+    for (Operation &op : body.without_terminator())
+      if (!op.isBeforeInBlock(&*rest))
+        program.push_back(&op), own.push_back(&op);
+      else if (llvm::any_of(op.getResultTypes(), llvm::IsaPred<TensorType, SharedType>))
+        program.push_back(&op);
+
+    b.setInsertionPoint(body.getTerminator());
+    auto all = b.make<WarpSpecializeOp>();
+    Block *list = b.createBlock(&all.getRoles());
+    for (RoleAttr role : llvm::reverse(roles)) {
+      b.setInsertionPointToEnd(list);
+      auto op = b.make<RoleOp>(role);
+      b.createBlock(&op.getRegion());
+      IRMapping map;
+      for (Operation *each : program)
+        b.clone(*each, map);
+      b.make<YieldOp>();
+    }
+    for (Operation *op : llvm::reverse(own))
+      op->erase();
+
+    for (RoleOp role : all.getOps<RoleOp>())
+      keepOwnEffects(role);
+    eraseDeadCode(kernel);
+    all.walk([&](UnrealizedConversionCastOp standIn) { receive(standIn); });
+    return success();
+  }
+
+private:
+  func::FuncOp kernel;
+  tile::Builder b;
+  RoleAttr main;
+  /// Loops that follow each other share a pipe where they can.
+  DenseMap<std::tuple<Type, Attribute, int>, Value> pipes;
+
+  Value pipeOf(const Parcel &parcel) {
+    SmallVector<Type> tiles;
+    for (Operation *op : parcel)
+      for (Type buffer : op->getResultTypes())
+        tiles.push_back(cast<SharedType>(buffer).getTile());
+    auto type = b.getType<PipeType>(tiles);
+    int depth = depthOf(parcel.front());
+    Value &pipe = pipes[{type, senderOf(parcel.front()), depth}];
+    if (!pipe) {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointToStart(&kernel.front());
+      pipe = b.make<PipeOp>(type, depth);
+    }
+    return pipe;
+  }
+
+  void keepOwnEffects(RoleOp role) {
+    role.getBody()->walk([&](Operation *op) {
+      auto named = dyn_cast_or_null<RoleAttr>(op->removeAttr(roleAttrName));
+      if ((named ? named : main) == role.getRole() || isa<scf::ForOp, scf::IfOp>(op) ||
+          !hasEffect(op) || op->getParentOfType<LeaderOp>())
+        return;
+      // Only other effects of that role use the results, so any value will do.
+      b.setInsertionPoint(op);
+      for (Value result : op->getResults())
+        result.replaceAllUsesWith(b.zero(result.getType()));
+      op->erase();
+    });
+    for (const Parcel &parcel : parcelsIn(role))
+      if (senderOf(parcel.front()) == role.getRole())
+        send(parcel);
+      else
+        hold(parcel);
+  }
+
+  /// A role waits for a parcel only if it uses it, so until that is known it gets a pure stand-in.
+  void hold(const Parcel &parcel) {
+    b.setInsertionPoint(parcel.front());
+    Value pipe = pipeOf(parcel);
+    SmallVector<Type> types = cast<PipeType>(pipe.getType()).getBuffers();
+    auto standIn = b.make<UnrealizedConversionCastOp>(types, pipe);
+    ValueRange buffers = standIn.getResults();
+    for (Operation *op : parcel) {
+      op->replaceAllUsesWith(buffers.take_front(op->getNumResults()));
+      buffers = buffers.drop_front(op->getNumResults());
+      op->erase();
+    }
+  }
+
+  void send(const Parcel &parcel) {
+    b.setInsertionPoint(parcel.back());
+    Value pipe = pipeOf(parcel);
+    auto acquire = b.make<AcquireOp>(cast<PipeType>(pipe.getType()).getBuffers(), pipe);
+    for (auto [op, buffer] : llvm::zip(parcel, acquire.getBuffers()))
+      if (auto fetch = dyn_cast<FetchOp>(op))
+        b.make<AsyncCopyOp>(fetch.getBase(), fetch.getOffsets(), fetch.getMask(), fetch.getRows(),
+                            fetch.getWidthAttr(), fetch.getAlignment(), buffer);
+      else if (auto boxes = dyn_cast<TmaFetchOp>(op))
+        b.make<TmaCopyOp>(boxes.getMap(), boxes.getPage(), boxes.getRow(), boxes.getRows(), buffer,
+                          Value(), Value());
+    auto handoff = dyn_cast<HandoffOp>(parcel.front());
+    if (handoff)
+      for (auto [tile, buffer] : llvm::zip(handoff.getTiles(), acquire.getBuffers()))
+        b.make<LocalStoreOp>(tile, buffer);
+    if (handoff && handoff.getLate())
+      commitLate(handoff, pipe);
+    else
+      b.make<CommitOp>(pipe);
+    hold(parcel);
+  }
+
+  /// The last product gives the reader time to wake up.
+  void commitLate(HandoffOp op, Value pipe) {
+    auto loop = cast<scf::ForOp>(op->getParentOp());
+    SmallVector<AsyncMmaOp> products = llvm::filter_to_vector(
+        loop.getOps<AsyncMmaOp>(), [&](AsyncMmaOp each) { return each->isBeforeInBlock(op); });
+    if (products.empty())
+      b.setInsertionPointToStart(loop.getBody());
+    else
+      b.setInsertionPointAfter(products[std::max<int>(products.size() - 2, 0)]);
+    Expr first = b(loop.getLowerBound());
+    b.when(b(loop.getInductionVar()) > first, [&] { b.make<CommitOp>(pipe); });
+    b.setInsertionPointAfter(loop);
+    b.when(b(loop.getUpperBound()) > first, [&] { b.make<CommitOp>(pipe); });
+  }
+
+  void receive(UnrealizedConversionCastOp standIn) {
+    Value pipe = standIn.getOperand(0);
+    b.setInsertionPoint(standIn);
+    standIn->replaceAllUsesWith(b.make<WaitOp>(standIn.getResultTypes(), pipe, Value()));
+    b.setInsertionPoint(standIn->getBlock()->getTerminator());
+    b.make<ReleaseOp>(pipe);
+    standIn.erase();
+  }
+};
+
+struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
+  void runOnOperation() override {
+    if (failed(requireTarget(getOperation())) || failed(Specializer(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mla

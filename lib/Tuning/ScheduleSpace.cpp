@@ -1,0 +1,225 @@
+// The schedules that are considered for a kernel, and the choice among them.
+
+#include "CostModel.h"
+#include "mla/Bundle/Bundle.h"
+
+#include <map>
+#include <ranges>
+
+namespace mla {
+namespace {
+
+constexpr int fewestRows = 16, mostRows = 128;
+using S = Schedule;
+
+/// The fields that depend on the chip and the batch alone.
+Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
+  Schedule s;
+  s.overlap = target.dependentLaunch;
+  if (spec.op != KernelOp::Decode) {
+    s.perUnit = spec.op == KernelOp::Stream ? 4 : 2;
+    return s;
+  }
+  // Where a chip's dies have caches apart, a fence costs more than a launch.
+  s.secondLaunch = !target.hasOneL2;
+  if (spec.batchHint > 0)
+    s.dealChunk = std::clamp(ceilPowerOfTwo(std::min(spec.batchHint, 256)), target.waveSize, 256);
+  return s;
+}
+
+/// All schedules so far, each with every value of one more field.
+struct Space : std::vector<Schedule> {
+  void vary(int S::*field, auto valuesFor) {
+    for (Schedule each : std::exchange(*this, {}))
+      for (int value : Bases(valuesFor(each))) {
+        each.*field = value;
+        push_back(each);
+      }
+  }
+  void vary(int S::*field, std::initializer_list<int> values) {
+    vary(field, [&](const S &) { return values; });
+  }
+  void toggle(int S::*field, bool mayBeOn = true) {
+    vary(field, [&](const S &) { return mayBeOn ? Bases{0, 1} : Bases{0}; });
+  }
+};
+
+/// Each wave multiplies for itself.
+Space ofWaves(const Schedule &base, const KernelSpec &spec, const TargetInfo &target, int rows) {
+  CacheParts parts(spec.kvFormat, spec.latent, spec.rotary);
+  Space all{{base}};
+  all.vary(&S::rows, [&](S) { return powers(fewestRows, rows + 1); });
+  all.vary(&S::waves, {4, 8});
+  all.vary(&S::rowWaves, [](S s) { return powers(1, s.rows / fewestRows + 1); });
+  all.vary(&S::channelWaves, {1, 2, 4});
+  all.vary(&S::tokens, {16, 32, 64}); // Larger tiles are too coarse to deal evenly.
+  all.vary(&S::perUnit, {1, 2});
+  all.toggle(&S::fp8Scores,
+             target.findMatrix(target.nativeFp8, 32) && bitsOf(parts.front().type) < 16);
+  all.vary(&S::fp8Values, [&](S s) {
+    return s.fp8Scores && spec.precision == Precision::Fast ? Bases{0, 1} : Bases{0};
+  });
+  all.toggle(&S::shareQuery);
+  all.toggle(&S::splitSoftmax);
+  // A softmax that no two waves share is split only to hand its weights on.
+  all.vary(&S::splitValues, [](S s) {
+    return !s.splitSoftmax         ? Bases{0}
+           : s.waves == s.rowWaves ? Bases{1}
+           : s.rowWaves > 1        ? Bases{0, 1}
+                                   : Bases{0};
+  });
+  all.toggle(&S::producer, target.hasMbarriers);
+  // Slots do better, unless their copies are narrow or must wait for scales in registers.
+  all.toggle(&S::stages, target.queuesLoads && (target.copyBytes.front() < vectorBytes ||
+                                                parts.back().alignment < target.copyBytes.back()));
+  return all;
+}
+
+/// Warpgroups multiply, and a producer feeds them.
+Space ofGroups(Schedule base, const KernelSpec &spec, int rows) {
+  constexpr int groupRows = 64;
+  base.groupProducts = base.producer = 1;
+  Space all{{base}};
+  all.toggle(&S::transposed);
+  all.vary(&S::rows, [&](S s) {
+    return s.transposed ? powers(fewestRows, std::min(rows, groupRows) + 1) : Bases{groupRows};
+  });
+  all.vary(&S::waves, {4, 8});
+  all.vary(&S::scoreWaves, {0, 4});
+  all.vary(&S::tokens, [](S s) { return s.transposed ? Bases{64, 128} : Bases{32, 64}; });
+  all.vary(&S::shareQuery, [](S s) { return s.transposed ? Bases{1} : Bases{0, 1}; });
+  all.vary(&S::heldChannels, [&](S s) { return s.shareQuery ? Bases{0} : Bases{256, 384, 448}; });
+  all.toggle(&S::fp8Scores, spec.precision == Precision::Fast);
+  all.vary(&S::depth, [](S s) { return s.transposed ? Bases{64, 32} : Bases{s.depth}; });
+  all.vary(&S::registers, [](S s) {
+    return !s.scoreWaves || s.rows < groupRows || s.waves == 4 ? Bases{0}
+           : s.transposed                                      ? Bases{176}
+                                                               : Bases{160};
+  });
+  all.vary(&S::rotarySlots, [&](S s) {
+    return s.scoreWaves && s.rows == groupRows && spec.rotary ? Bases{0, 2} : Bases{0};
+  });
+  all.vary(&S::sequenceCost, [](S s) { return Bases{2 * s.rows / s.tokens}; });
+  return all;
+}
+
+/// Sets how far ahead tiles are fetched. `stages` comes in as 1 if they are to wait in registers.
+void sizePipe(DecodePlan &plan) {
+  // More would only delay the first tile, or lengthen the code.
+  constexpr int mostSlots = 6, mostStages = 5;
+  Schedule &s = plan.schedule;
+  int wanted = ceilDiv(plan.target->speeds.bytesInFlight, slotBytes(plan) * s.perUnit);
+  s.slots = s.stages ? 2 : std::min(wanted + (s.scoreWaves ? 2 : 1), mostSlots);
+  s.stages = s.stages ? std::min(wanted, mostStages) : 0;
+  while (s.stages > 1 && spareRegisters(plan) < 0)
+    --s.stages;
+  while (s.slots > 2 && operandBytes(plan) >= plan.target->sharedBytesFor(s.perUnit))
+    --s.slots;
+}
+
+void sizeMerge(DecodePlan &plan) {
+  const KernelSpec &spec = plan.spec;
+  Schedule &s = plan.schedule;
+  if (spec.batchHint <= 0)
+    return;
+  // The planner may leave a few places empty, to split the sequences evenly.
+  int parts = plan.target->computeUnits * s.perUnit / usualBlocks(plan) * 15 / 16 / spec.batchHint;
+  if (spec.lengthHint > 0)
+    parts = std::min(parts, ceilDiv(spec.lengthHint, s.tokens));
+  s.mergeParts = std::clamp(ceilPowerOfTwo(parts), 2, 64);
+}
+
+/// Sorted by their modelled time, with those that would spill last.
+std::vector<DecodePlan> rankedPlans(const KernelSpec &spec) {
+  const TargetInfo &target = *findTarget(spec.target);
+  int rows = std::clamp(ceilPowerOfTwo(spec.heads * spec.maxQueries), fewestRows, mostRows);
+  std::vector<Schedule> all = ofWaves(baseSchedule(spec, target), spec, target, rows);
+  if (target.groupWaves > 1)
+    std::ranges::copy(ofGroups(baseSchedule(spec, target), spec, rows), std::back_inserter(all));
+
+  std::map<std::tuple<bool, int, double, std::string>, DecodePlan> ranked;
+  for (Schedule each : all) {
+    each.apply(spec.schedule);
+    DecodePlan plan(spec, each);
+    if (!plan.check().empty())
+      continue;
+    sizePipe(plan);
+    // It saves instructions, but nothing overlaps then. That is free while memory sets the pace.
+    TokenCost cost = modelToken(plan);
+    plan.schedule.batchReads =
+        target.queuesLoads && cost.matrix + cost.shared + cost.issue < cost.memory;
+    sizeMerge(plan);
+    plan.schedule.apply(spec.schedule);
+    // Given fields may leave only schedules that are too large, and then the allocator says so.
+    bool isTooLarge = operandBytes(plan) >= target.sharedBytesFor(each.perUnit);
+    if (!isTooLarge || !spec.schedule.empty())
+      ranked.emplace(std::tuple(isTooLarge, std::max(-spareRegisters(plan), 0), modelCycles(plan),
+                                plan.schedule.str()),
+                     plan);
+  }
+  auto plans = std::views::values(ranked);
+  return {plans.begin(), plans.end()};
+}
+
+} // namespace
+
+Schedule chooseSchedule(const KernelSpec &spec, const Allocator &allocate) {
+  constexpr int mostQuestions = 6;
+  const TargetInfo &target = *findTarget(spec.target);
+  std::vector<DecodePlan> plans =
+      spec.op == KernelOp::Decode ? rankedPlans(spec) : std::vector<DecodePlan>();
+  if (plans.empty())
+    return baseSchedule(spec, target);
+  // A plan that must give up slots takes its new place in the ranking.
+  for (int asked = 0; plans.size() > 0 && asked < mostQuestions; ++asked) {
+    DecodePlan plan = plans.front();
+    Schedule &s = plan.schedule;
+    int64_t excess = allocate(s) - target.sharedBytesFor(s.perUnit);
+    int slots = s.slots - ceilDiv(std::max<int64_t>(excess, 0), slotBytes(plan));
+    s.slots = slots;
+    s.apply(spec.schedule);
+    bool fits = slots >= 2 && s.slots == slots;
+    if (excess <= 0 || (plans.size() == 1 && !fits))
+      return plans.front().schedule;
+    if (fits && (plans.size() == 1 || modelCycles(plan) <= modelCycles(plans[1])))
+      return s;
+    plans.erase(plans.begin());
+    if (fits)
+      plans.insert(std::ranges::find_if(plans,
+                                        [&](const DecodePlan &other) {
+                                          return spareRegisters(other) < 0 ||
+                                                 modelCycles(other) > modelCycles(plan);
+                                        }),
+                   plan);
+  }
+  return std::ranges::min(plans, {}, operandBytes).schedule;
+}
+
+std::vector<Schedule> fallbackSchedules(const KernelSpec &spec, const Schedule &chosen) {
+  // Each holds clearly less than the one before it, since a near one would spill too.
+  constexpr int fewerRegisters = 16;
+  constexpr size_t most = 6;
+  std::vector<Schedule> ladder;
+  if (spec.op != KernelOp::Decode)
+    return ladder;
+  int room = spareRegisters({spec, chosen});
+  for (const DecodePlan &plan : rankedPlans(spec))
+    if (int spare = spareRegisters(plan); spare >= room + fewerRegisters && ladder.size() < most) {
+      room = spare;
+      ladder.push_back(plan.schedule);
+    }
+  return ladder;
+}
+
+std::vector<Schedule> candidateSchedules(const KernelSpec &spec) {
+  if (spec.op != KernelOp::Decode)
+    return {baseSchedule(spec, *findTarget(spec.target))};
+  std::vector<Schedule> all;
+  for (const DecodePlan &plan : rankedPlans(spec))
+    if ((spareRegisters(plan) >= 0 || !spec.schedule.empty()) &&
+        operandBytes(plan) < plan.target->sharedBytesFor(plan.schedule.perUnit))
+      all.push_back(plan.schedule);
+  return all;
+}
+
+} // namespace mla
