@@ -43,7 +43,7 @@ bool multiplies(Device &device, const Kernel &kernel, int m, int n, int k) {
     params.push_back(named.at(param.name));
   Handle module = device.load(kernel);
   device.launch(device.function(module.get(), kernel.launch), kernel.launch,
-                (m + 31) / 32 * (n / 64), params.data(), nullptr);
+                {static_cast<unsigned>((m + 31) / 32 * (n / 64)), 1}, params.data(), nullptr);
   device.synchronize(nullptr);
 
   std::vector<uint8_t> c = deviceC.download();

@@ -1,7 +1,7 @@
 // Arithmetic on pairs of f32, which invites v_pk_add_f32, v_pk_mul_f32 and v_pk_fma_f32.
 
 llvm.func @packed_fma(%data: !llvm.ptr<1>) attributes {
-    rocdl.kernel, tile.params = ["data"], tile.target = #tile.target<"gfx950">, tile.waves = 1 : i32} {
+    rocdl.kernel, tile.params = ["data"], tile.target = #tile.target<"gfx950">, tile.launch = {threads = 64}} {
   %lane = rocdl.workitem.id.x : i32
   %mine = llvm.getelementptr %data[%lane] : (!llvm.ptr<1>, i32) -> !llvm.ptr<1>, vector<2xf32>
   %x = llvm.load %mine : !llvm.ptr<1> -> vector<2xf32>

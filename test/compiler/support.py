@@ -9,6 +9,10 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 SOURCE = HERE.parents[1]
 BUILD = Path(os.environ.get("MLAC_BUILD_DIR", SOURCE / "build"))
+# The PTX says all that the compiler decides, and ptxas would only cost time.
+NO_PTXAS = {"MLAC_PTXAS": ""}
+# Hopper's three roles: a producer, a warpgroup for QK and the softmax, and two for PV.
+ROLES = "group_products=1,producer=1,transposed=1,score_waves=4,waves=8,rows=64,tokens=64,registers=176,depth=64"
 
 
 class CompilerCase(unittest.TestCase):

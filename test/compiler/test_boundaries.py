@@ -10,8 +10,8 @@ from support import BUILD, SOURCE
 
 CHIP = re.compile(r"gfx\d|sm_?\d\d|cdna|hopper|mi3\d\d|h[12]00\b", re.IGNORECASE)
 VENDOR = re.compile(r"Vendor::|isAmdTarget|\b(rocdl|nvvm)\b", re.IGNORECASE)
-SHARED = ["lib/Layout", "lib/Dialect", "lib/Conversion/MLAToTile", "lib/Conversion/TileToLLVM"]
-SHARED += ["include/mla/Layout", "include/mla/Dialect", "include/mla/Conversion"]
+SHARED = ["lib/Layout", "lib/Dialect", "lib/Conversion/MLAToTile", "lib/Conversion/TileToLLVM", "lib/Tuning"]
+SHARED += ["include/mla/Layout", "include/mla/Dialect", "include/mla/Conversion", "include/mla/Tuning"]
 # Each part, with the others whose headers it may include. They all come before it.
 PARTS = {
     "Layout": [],
@@ -20,10 +20,11 @@ PARTS = {
     "Reference": ["Bundle"],
     "Runtime": ["Bundle"],
     "Target": ["Layout", "Bundle"],
-    "Dialect/Tile": ["Layout", "Target"],
+    "Dialect/Tile": ["Layout", "Bundle/Formats", "Target"],
     "Dialect/MLA": ["Layout", "Bundle", "Target", "Dialect/Tile"],
     "Conversion": ["Layout", "Bundle", "Target", "Dialect/Tile", "Dialect/MLA"],
-    "Compiler": ["Layout", "Bundle", "Target", "Dialect/Tile", "Dialect/MLA", "Conversion"],
+    "Tuning": ["Layout", "Bundle", "Target", "Dialect/MLA/DecodePlan"],
+    "Compiler": ["Layout", "Bundle", "Target", "Dialect/Tile", "Dialect/MLA", "Conversion", "Tuning"],
 }
 READELF = os.environ.get("MLAC_READELF", "readelf")
 
@@ -67,7 +68,7 @@ class SourceTest(unittest.TestCase):
             self.assertEqual(matches(rf'#include ["<](\.\./|mla/(?!{allowed}))', *folders_of(part)), [])
 
     def test_only_the_compiler_needs_mlir_and_only_the_simulator_shares_llvm(self):
-        self.assertEqual(matches(r'#include ["<]mlir/', *folders_of("Sim", "Target")), [])
+        self.assertEqual(matches(r'#include ["<]mlir/', *folders_of("Sim", "Target", "Tuning")), [])
         plain = folders_of("Layout", "Bundle", "Reference", "Runtime")
         self.assertEqual(matches(r'#include ["<](llvm|mlir)/', *plain), [])
 

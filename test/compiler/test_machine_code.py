@@ -92,7 +92,7 @@ PARTIAL = {
 
 def kernel(body, name="first", target="gfx950", is_launched=True):
     """A kernel of one wave in the llvm dialect. `%mine` points to 32 bytes of each `%lane`."""
-    manifest = f', tile.params = ["data"], tile.target = #tile.target<"{target}">, tile.waves = 1 : i32'
+    manifest = f', tile.params = ["data"], tile.target = #tile.target<"{target}">, tile.launch = {{threads = 64}}'
     return f"""
 llvm.func @{name}(%data: !llvm.ptr<1>) attributes {{rocdl.kernel{manifest * is_launched}}} {{
   %lane = rocdl.workitem.id.x : i32

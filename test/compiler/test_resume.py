@@ -4,11 +4,9 @@ import json
 import re
 import unittest
 
-from support import HERE, CompilerCase
+from support import HERE, NO_PTXAS, ROLES, CompilerCase
 
-# The PTX says all that the compiler decides, and ptxas would only cost time.
-NO_PTXAS = {"MLAC_PTXAS": ""}
-SCHEDULE = "waves=4,per_unit=1,rows=16,tokens=32,slots=2,row_waves=1,channel_waves=2,split_softmax=1"
+SCHEDULE = "waves=4,per_unit=1,rows=16,tokens=32,slots=2,row_waves=1,channel_waves=2,split_softmax=1,group_products=0"
 
 
 class ResumeTest(CompilerCase):
@@ -49,10 +47,9 @@ class ResumeTest(CompilerCase):
     def test_mxfp4_decode_for_sm_90a(self):
         self.check(self.decode("--kv-format mxfp4 --page-size 1 --latent 128"), "sm_90a", SCHEDULE)
 
-    def test_group_products_and_a_guessed_deal_for_sm_90a(self):
-        schedule = "group_products=1,waves=4,rows=64,row_waves=4,channel_waves=1,tokens=64,slots=2"
-        schedule += ",overlap=2,prefetch=64,deal_chunk=32"
-        self.check(self.decode("--heads 64 --page-size 64 --latent 64"), "sm_90a", schedule)
+    def test_three_roles_for_sm_90a(self):
+        decode = self.decode("--heads 64 --kv-format fp8 --page-size 64 --latent 256")
+        self.check(decode, "sm_90a", f"{ROLES},late_commit=1")
 
     def test_gemm_for_gfx942(self):
         self.check((HERE / "gemm.mlir").read_bytes(), "gfx942")

@@ -39,6 +39,9 @@ if "MLAC_DEVICE_LIBS" in os.environ or any((folder / "ocml.bc").exists() for fol
 config.substitutions += [
     ("%python", sys.executable),
     ("%inputs", str(here / "Inputs")),
+    ("%decode", f"sh {here / 'Inputs/decode.sh'}"),
+    # Hopper's three roles: a producer, a warpgroup for QK and the softmax, and two for PV.
+    ("%roles", "waves=8,rows=64,tokens=64,group_products=1,transposed=1,share_query=1,producer=1,score_waves=4"),
     # `not` takes any failure, but the tools promise status 1.
     ("%refused", f"{sys.executable} {here / 'Inputs/refused.py'}"),
 ]

@@ -1,6 +1,6 @@
-// Two products of a group of waves on each fetched tile, as attention has them.
+// Two products of a warpgroup on each fetched tile, as attention has them.
 
-#group = #tile.tiling<"wgmma.m64k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
+#group = #tile.tiling<"wgmma.k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
                       wave_m = [16, 32], wave_n = [0, 0], wave_k = [0, 0]>
 !operand = tensor<64x64xbf16>
 !sum = tensor<64x64xf32>
@@ -20,7 +20,7 @@ func.func @group(%data: !llvm.ptr<1> {tile.name = "data"}, %result: !llvm.ptr<1>
     %k = tile.local_load %slot : !tile.shared<!operand> -> !operand
     %s = tile.mma %q, %k, %zero {tiling = #group, transposed} : !operand, !operand -> !sum
     %p = arith.truncf %s : !sum to !operand
-    %next = tile.mma %p, %k, %sum {tiling = #group} : !operand, !operand -> !sum
+    %next = tile.mma %p, %k, %sum {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
     scf.yield %next : !sum
   }
   tile.store %out : !sum to %result[%rows : tensor<64x1xi32>]

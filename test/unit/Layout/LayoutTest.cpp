@@ -95,6 +95,19 @@ TEST(Layout, AProjectionGivesEachThreadTheBlocksOfItsElements) {
   }
 }
 
+TEST(Layout, ABlockThatRegistersTellApartStaysInItsThreads) {
+  Shape whole{4, 8}, block{2, 4};
+  Layout layout{{4, 1, 16}, {2, 0}, {8}}, own = layout.restrict(whole, block);
+  ASSERT_TRUE(layout.splitsInRegisters(whole, block));
+  EXPECT_FALSE(layout.splitsInRegisters(whole, {1, 8}));
+  EXPECT_EQ(own.check(block), "");
+  forEachPlace(layout, [&](int reg, int lane, int wave) {
+    int offset = offsetHeld(layout, reg, lane, wave), inside = offset / 8 % 2 * 4 + offset % 4;
+    EXPECT_EQ(offsetHeld(own, own.registerOf(inside), lane, wave), inside);
+  });
+  EXPECT_EQ(own.embed(whole, block), (Layout{{1}, {2, 0}, {8}}));
+}
+
 TEST(Layout, SameThreadsIgnoresTheOrderOfRegisters) {
   Layout layout{{1, 2}, {4}, {8}};
   EXPECT_TRUE(layout.sameThreads({{2, 1}, {4}, {8}}));

@@ -126,17 +126,25 @@ TEST_F(Hopper, LayoutsAreThoseOfTheManual) {
   }
 }
 
+/// A warpgroup's waves split m, and the warpgroups split n.
+Tiling ofGroups(const MatrixAtom &atom, const MatmulShape &shape, int groups) {
+  Tiling tiling = plainTiling(atom);
+  tiling.addWaves(DimM, {16, 32});
+  tiling.addWaves(DimN, powers(shape.size[DimN] / groups, shape.size[DimN]));
+  return tiling;
+}
+
 TEST_F(Hopper, GroupsReachEachTermOnce) {
-  for (int waveBits : {2, 3, 4}) {
-    MatmulShape shape{{64, 64, 32}, 1, /*transposedB=*/waveBits == 3};
-    expectEachTermOnce(atom, shape, Tiling::ofGroups(atom, shape, /*groupBits=*/2, waveBits));
+  for (int groups : {1, 2, 4}) {
+    MatmulShape shape{{64, 64, 32}, 1, /*transposedB=*/groups == 2};
+    expectEachTermOnce(atom, shape, ofGroups(atom, shape, groups));
   }
 }
 
 /// The PTX manual's fragments of wgmma.m64nNk16. Each group has a run of columns to itself.
 TEST_F(Hopper, LayoutsOfGroupsAreThoseOfTheManual) {
   MatmulShape shape{{64, 128, 16}};
-  auto [a, b, c] = Tiling::ofGroups(atom, shape, 2, /*waveBits=*/4).layouts(atom, shape);
+  auto [a, b, c] = ofGroups(atom, shape, 4).layouts(atom, shape);
   ASSERT_EQ(c.registers(), 16);
   for (int wave = 0; wave < 16; ++wave)
     for (int lane = 0; lane < 32; ++lane)
@@ -146,6 +154,22 @@ TEST_F(Hopper, LayoutsOfGroupsAreThoseOfTheManual) {
         if (i < 8)
           ASSERT_EQ(offsetHeld(a, i, lane, wave), row * 16 + col);
       }
+}
+
+TEST_F(Hopper, ASwappedInstructionHoldsTheTransposes) {
+  MatrixAtom swapped = atom.swapped();
+  auto [a, b, c] = tiling.layouts(atom, {{16, 8, 16}});
+  auto [left, right, sums] = plainTiling(swapped).layouts(swapped, {{8, 16, 16}});
+  auto expectTransposed = [](const Layout &plain, Shape shape, const Layout &other) {
+    forEachPlace(plain, [&](int reg, int lane, int wave) {
+      int offset = offsetHeld(plain, reg, lane, wave);
+      EXPECT_EQ(offsetHeld(other, reg, lane, wave),
+                offset % shape.cols * shape.rows + offset / shape.cols);
+    });
+  };
+  expectTransposed(a, {16, 16}, right);
+  expectTransposed(b, {16, 8}, left);
+  expectTransposed(c, {16, 8}, sums);
 }
 
 TEST_F(Hopper, CheckNamesTheFault) {
@@ -165,8 +189,8 @@ TEST_F(Hopper, CheckNamesTheFault) {
 TEST(Targets, TheDeepestInstructionThatFitsIsChosen) {
   for (const TargetInfo &target : allTargets())
     for (const MatrixInstruction &each : target.matrix) {
-      EXPECT_EQ(each.waves > 1 ? target.findGroupMatrix(each.a)
-                               : target.findMatrix(each.a, each.b, each.atom.size[DimK]),
+      EXPECT_EQ(each.isForGroups ? target.findGroupMatrix(each.a, each.split)
+                                 : target.findMatrix(each.a, each.b, each.atom.size[DimK]),
                 &each)
           << each.name;
       EXPECT_EQ(target.findMatrix(each.a, 1), nullptr);

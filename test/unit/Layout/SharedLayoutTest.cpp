@@ -115,7 +115,7 @@ TEST(SharedAccess, ATransposingReadDeliversTheLayout) {
   Shape shape{32, 64};
   Layout layout = operandLayout(target, shape, /*transposed=*/false);
   SharedLayout shared = randomlySwizzled(shape, 16, random);
-  SharedAccess access = SharedAccess::read(layout, shared, 16, target.transposingReads);
+  SharedAccess access = SharedAccess::best(layout, shared, 16, target.transposingReads);
   ASSERT_NE(access.transposing, nullptr);
   EXPECT_TRUE(std::ranges::is_permutation(join(access.moved, access.repeats), layout.reg));
   for (int lane = 0; lane < 32; ++lane)
@@ -131,7 +131,7 @@ TEST(SharedAccess, ATransposingReadIsUsedOnlyWhereItSavesInstructions) {
   Shape shape{32, 64};
   SharedLayout shared = SharedLayout::panels(shape, 16);
   auto read = [&](bool transposed) {
-    return SharedAccess::read(operandLayout(target, shape, transposed), shared, 16,
+    return SharedAccess::best(operandLayout(target, shape, transposed), shared, 16,
                               target.transposingReads);
   };
   EXPECT_EQ(read(true).transposing, nullptr);
@@ -170,7 +170,7 @@ TEST(Conflicts, OneSwizzleServesATileThatIsReadAsKeysAndAsValues) {
     SharedLayout shared = SharedLayout::panels(shape, 16);
     std::vector<SharedAccess> accesses;
     for (bool transposed : {true, false}) {
-      accesses.push_back(SharedAccess::read(operandLayout(target, shape, transposed), shared, 16,
+      accesses.push_back(SharedAccess::best(operandLayout(target, shape, transposed), shared, 16,
                                             target.transposingReads));
       EXPECT_GT(countConflicts(accesses.back(), shared, 16, target), 1);
     }

@@ -19,7 +19,7 @@ func.func @f(%i: i16 {tile.name = "i"})
 func.func @f(%i: i32 {tile.name = "i"})
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
   // expected-error @+1 {{must be lowered before tiles are distributed}}
-  mla.announce %i, %i, %i
+  %m = mla.window_mask %i
   return
 }
 
@@ -74,7 +74,7 @@ func.func @f(%p: !llvm.ptr<1> {tile.name = "p"})
 func.func @f() attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
   %t = arith.constant dense<1.0> : tensor<1x1xf32, #one>
   // expected-error @+1 {{has no lowering for these types}}
-  %r = arith.truncf %t : tensor<1x1xf32, #one> to tensor<1x1xf8E5M2, #one>
+  %r = arith.truncf %t : tensor<1x1xf32, #one> to tensor<1x1xf8E4M3, #one>
   return
 }
 
@@ -119,5 +119,28 @@ func.func @f(%i: i32 {tile.name = "i"})
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
   // expected-error @+1 {{gives an index; a kernel counts in i32 or i64}}
   %r = arith.index_cast %i : i32 to index
+  return
+}
+
+// -----
+
+func.func @f() attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
+  // expected-error @+1 {{must be lowered before tiles are distributed}}
+  %pipe = tile.pipe depth 2 : !tile.pipe<tensor<4x4xf32>>
+  return
+}
+
+// -----
+
+func.func @f() attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
+  // expected-error @+1 {{has no address; run tile-allocate-shared first}}
+  %full = tile.mbarriers 2 arrivals 1
+  return
+}
+
+// -----
+
+// expected-error @+1 {{overlaps the previous kernel; run tile-insert-barriers first}}
+func.func @f() attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32, tile.launch = {overlap = 1}} {
   return
 }

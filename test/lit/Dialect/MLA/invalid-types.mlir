@@ -6,7 +6,7 @@
 
 // -----
 
-// expected-error @+1 {{page_size is 0; it must be from 1 to 256}}
+// expected-error @+1 {{page_size is 0; it must be from 1 to}}
 !t = !mla.cache<bf16, page_size = 0>
 
 // -----
@@ -16,13 +16,13 @@
 
 // -----
 
-// expected-error @+1 {{with an fp8_block cache it must be 512}}
+// expected-error @+1 {{with a cache in fp8_block it must be 512}}
 !t = !mla.cache<fp8_block, latent = 256>
 
 // -----
 
-// expected-error @+1 {{rotary is 32; it must be 0, 64 or 128}}
-!t = !mla.cache<bf16, rotary = 32>
+// expected-error @+1 {{rotary is 24}}
+!t = !mla.cache<bf16, rotary = 24>
 
 // -----
 

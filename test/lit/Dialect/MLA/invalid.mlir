@@ -79,7 +79,7 @@ func.func @f(%q: memref<?x16x576xbf16>, %kv: !mla.cache<bf16, page_size = 16>,
 
 func.func @f(%q: memref<?x16x576xbf16>, %kv: !mla.cache<bf16>, %b: !mla.batch<packed>, %s: f32,
              %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>) {
-  // expected-error @+1 {{expected the scores region to take one f32 and to yield one}}
+  // expected-error @+1 {{expected a region of type '(f32) -> f32'}}
   mla.decode %q, %kv, %b scale %s into %out, %lse
       : memref<?x16x576xbf16>, !mla.cache<bf16>, !mla.batch<packed>
       -> memref<?x16x512xbf16>, memref<?x16xf32> scores {
@@ -97,23 +97,9 @@ func.func @f(%q: memref<?x16x576xbf16>, %kv: !mla.cache<bf16>, %b: !mla.batch<pa
       : memref<?x16x576xbf16>, !mla.cache<bf16>, !mla.batch<packed>
       -> memref<?x16x512xbf16>, memref<?x16xf32> scores {
   ^bb0(%x: f32):
-    // expected-error @+1 {{is not elementwise, so it cannot change scores}}
+    // expected-error @+1 {{is not elementwise, so it cannot work on scores}}
     tile.barrier
     mla.yield %x : f32
-  }
-  return
-}
-
-// -----
-
-func.func @f(%q: memref<?x16x576xbf16>, %kv: !mla.cache<bf16>, %b: !mla.batch<packed>, %i: i32,
-             %s: f32) {
-  // expected-error @+1 {{expected the scores region to take one f32 and to yield one}}
-  %r:2 = mla.attend %q, %kv, %b, %i, %i, %i, %i, %i, %i, %s, %s
-      : (memref<?x16x576xbf16>, !mla.cache<bf16>, !mla.batch<packed>,
-         i32, i32, i32, i32, i32, i32, f32, f32)
-      -> (tensor<16x512xf32>, tensor<16x1xf32>) scores {
-    mla.yield %s : f32
   }
   return
 }
@@ -197,22 +183,6 @@ func.func @f(%a: memref<?x?x4x32xf32>, %b: memref<?x?x4xf32>, %c: memref<?x4x32x
 
 // -----
 
-func.func @f() {
-  // expected-error @+1 {{expected at least one part}}
-  %r = mla.row_scale {exponent = 7 : i32} : () -> tensor<16x1xf32>
-  return
-}
-
-// -----
-
-func.func @f(%a: tensor<32x64xbf16>) {
-  // expected-error @+1 {{expected the result to be 'tensor<32x1xf32>'}}
-  %r = mla.row_scale %a {exponent = 7 : i32} : (tensor<32x64xbf16>) -> tensor<16x1xf32>
-  return
-}
-
-// -----
-
 func.func @f(%a: tensor<16x64xf32>) {
   // expected-error @+1 {{expected one or more terms of one type}}
   %r:2 = mla.quantize %a : (tensor<16x64xf32>) -> (tensor<16x64xf16>, tensor<16x64xbf16>)
@@ -245,24 +215,6 @@ func.func @f(%a: tensor<16x576xf32>) {
 
 // -----
 
-func.func @f(%a: !mla.cache<bf16>, %b: !mla.batch<packed>, %c: i32, %d: i32, %e: i32) {
-  // expected-error @+1 {{finds no part 'slots' in '!mla.cache<bf16>'}}
-  %r = mla.load_page %a, %b, %c, %d, %e {part = "slots"}
-    : (!mla.cache<bf16>, !mla.batch<packed>, i32, i32, i32) -> tensor<32x1xi32>
-  return
-}
-
-// -----
-
-func.func @f(%a: !mla.cache<bf16>, %b: !mla.batch<packed>, %c: i32, %d: i32, %e: i32) {
-  // expected-error @+1 {{expected the result to be 'tensor<32x64xbf16>'}}
-  %r = mla.load_page %a, %b, %c, %d, %e {part = "rotary"}
-    : (!mla.cache<bf16>, !mla.batch<packed>, i32, i32, i32) -> tensor<32x64xf16>
-  return
-}
-
-// -----
-
 func.func @f(%a: tensor<16x64xf8E4M3FN>, %b: tensor<32x1xf32>) {
   // expected-error @+1 {{expected the shape of the scales to divide that of the source}}
   %r = mla.dequantize %a, %b : (tensor<16x64xf8E4M3FN>, tensor<32x1xf32>) -> tensor<16x64xbf16>
@@ -271,9 +223,9 @@ func.func @f(%a: tensor<16x64xf8E4M3FN>, %b: tensor<32x1xf32>) {
 
 // -----
 
-func.func @f(%a: tensor<16x64xf16>) {
-  // expected-error @+1 {{expected a result that is wider than the source}}
-  %r = mla.dequantize %a : (tensor<16x64xf16>) -> tensor<16x64xbf16>
+func.func @f(%a: tensor<16x64xf4E2M1FN>) {
+  // expected-error @+1 {{expected a result of at least 16 bits}}
+  %r = mla.dequantize %a : (tensor<16x64xf4E2M1FN>) -> tensor<16x64xf8E4M3FN>
   return
 }
 
@@ -287,100 +239,147 @@ func.func @f(%a: tensor<16x64xf8E4M3FN>) {
 
 // -----
 
-func.func @f(%q: tensor<16x64xbf16>, %k: tensor<32x64xbf16>) {
-  // expected-error @+1 {{expected as many queries and weights as keys}}
-  %r = mla.scores (%q), (%k) [1.0, 1.0]
-    : (tensor<16x64xbf16>), (tensor<32x64xbf16>) -> tensor<16x32xf32>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>) {
+  // expected-error @+1 {{expected one or two KV sources}}
+  mla.decode %q, %kv, %b, %kv, %b, %kv, %b scale %s into %out, %lse
+      : !q, !kv, !b, !kv, !b, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%q: tensor<16x128xbf16>, %k: tensor<32x64xbf16>) {
-  // expected-error @+1 {{expected a query to be 'tensor<16x64xbf16>'}}
-  %r = mla.scores (%q), (%k) [1.0]
-    : (tensor<16x128xbf16>), (tensor<32x64xbf16>) -> tensor<16x32xf32>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>,
+             %other: !mla.cache<bf16, latent = 256>) {
+  // expected-error @+1 {{expected KV sources with the same widths}}
+  mla.decode %q, %kv, %b, %other, %b scale %s into %out, %lse
+      : !q, !kv, !b, !mla.cache<bf16, latent = 256>, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%q: tensor<16x64xbf16>, %k: tensor<16x64xbf16>) {
-  // expected-error @+1 {{expected a key to be 'tensor<32x64xbf16>'}}
-  %r = mla.scores (%q), (%k) [1.0] : (tensor<16x64xbf16>), (tensor<16x64xbf16>) -> tensor<16x32xf32>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>,
+             %other: !mla.batch<page_list>) {
+  // expected-error @+1 {{the same kind of batch}}
+  mla.decode %q, %kv, %b, %kv, %other scale %s into %out, %lse
+      : !q, !kv, !b, !kv, !mla.batch<page_list> -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%q: tensor<16x64xf16>, %k: tensor<32x64xbf16>) {
-  // expected-error @+1 {{expected each query to have its key's element type}}
-  %r = mla.scores (%q), (%k) [1.0] : (tensor<16x64xf16>), (tensor<32x64xbf16>) -> tensor<16x32xf32>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>) {
+  %m = mla.causal_mask
+  // expected-error @+1 {{expected each mask to come from an op of another kind}}
+  mla.decode %q, %kv, %b scale %s masks %m, %m into %out, %lse
+      : !q, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%q: tensor<16x64xbf16>, %k: tensor<32x64xbf16>, %s: tensor<64x1xf32>) {
-  // expected-error @+1 {{expected the shape of the block scales to divide that of the first key}}
-  %r = mla.scores (%q), (%k) [1.0] block_scales %s : tensor<64x1xf32>
-    : (tensor<16x64xbf16>), (tensor<32x64xbf16>) -> tensor<16x32xf32>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>,
+             %m: !mla.mask) {
+  // expected-error @+1 {{expected each mask to come from an op}}
+  mla.decode %q, %kv, %b scale %s masks %m into %out, %lse
+      : !q, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%a: tensor<32x32xf32>, %b: tensor<16x1xf32>, %c: tensor<16x1xf32>,
-             %d: tensor<16x64xf32>) {
-  // expected-error @+1 {{expected the scores to have acc's rows}}
-  %r:4 = mla.softmax_step %a, %b, %c, %d
-    : tensor<32x32xf32>, tensor<16x1xf32>, tensor<16x1xf32>, tensor<16x64xf32>
-      -> tensor<32x32xbf16>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<sparse>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>) {
+  %m = mla.causal_mask
+  // expected-error @+1 {{is sparse, so its tokens have no positions to mask}}
+  mla.decode %q, %kv, %b scale %s masks %m into %out, %lse
+      : !q, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%a: tensor<16x32xf32>, %b: tensor<16x1xf32>, %c: tensor<16x64xf32>,
-             %d: tensor<16x64xf32>) {
-  // expected-error @+1 {{a shape that sum's divides}}
-  %r:4 = mla.softmax_step %a, %b, %c, %d
-    : tensor<16x32xf32>, tensor<16x1xf32>, tensor<16x64xf32>, tensor<16x64xf32>
-      -> tensor<16x32xbf16>
+!q = memref<?x16x576xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<sparse>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>) {
+  // expected-error @+1 {{no positions for its scores to depend on}}
+  mla.decode %q, %kv, %b scale %s into %out, %lse
+      : !q, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32> scores {
+  ^bb0(%score: f32, %head: i32, %query: i32, %key: i32):
+    %position = arith.sitofp %key : i32 to f32
+    mla.yield %position : f32
+  }
   return
 }
 
 // -----
 
-func.func @f(%a: tensor<16x32xf32>, %b: tensor<16x2xf32>, %c: tensor<16x1xf32>,
-             %d: tensor<16x64xf32>) {
-  // expected-error @+1 {{expected max to be 'tensor<16x1xf32>'}}
-  %r:4 = mla.softmax_step %a, %b, %c, %d
-    : tensor<16x32xf32>, tensor<16x2xf32>, tensor<16x1xf32>, tensor<16x64xf32>
-      -> tensor<16x32xbf16>
+!q = memref<?x16x512xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>) {
+  // expected-error @+1 {{expected its rotary part to be 'memref<?x16x64xbf16>'}}
+  mla.decode %q rotary %q : !q, %kv, %b scale %s into %out, %lse
+      : !q, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%m: tensor<16x1xf32>, %l: tensor<8x1xf32>, %acc: tensor<16x64xf32>, %s: f32) {
-  // expected-error @+1 {{expected sum to be 'tensor<16x1xf32>'}}
-  %r:2 = mla.finalize %m, %l, %acc scale %s : tensor<16x1xf32>, tensor<8x1xf32>, tensor<16x64xf32>
+!q = memref<?x16x512xbf16>
+!kv = !mla.cache<bf16>
+!b = !mla.batch<packed>
+func.func @f(%q: !q, %kv: !kv, %b: !b, %s: f32, %out: memref<?x16x512xbf16>, %lse: memref<?x16xf32>,
+             %r: memref<?x16x64xf16>) {
+  // expected-error @+1 {{expected both parts of q to have one element type}}
+  mla.decode %q rotary %r : memref<?x16x64xf16>, %kv, %b scale %s into %out, %lse
+      : !q, !kv, !b -> memref<?x16x512xbf16>, memref<?x16xf32>
   return
 }
 
 // -----
 
-func.func @f(%a: tensor<16x16xf32>, %b: tensor<32x64xbf16>, %c: tensor<16x64xf32>) {
-  // expected-error @+1 {{expected the weights to be 'tensor<16x32xf32>'}}
-  %r = mla.accumulate %a, %b, %c : tensor<16x16xf32>, tensor<32x64xbf16>, tensor<16x64xf32>
+func.func @f() {
+  // expected-error @+1 {{expected a region of type '(i32, i32, i32) -> i1'}}
+  %m = mla.custom_mask {
+  ^bb0(%seen: i1):
+    mla.yield %seen : i1
+  }
   return
 }
 
 // -----
 
-func.func @f(%a: tensor<16x32xf32>, %b: tensor<32x128xbf16>, %c: tensor<16x64xf32>) {
-  // expected-error @+1 {{expected the values to be 'tensor<32x64xbf16>'}}
-  %r = mla.accumulate %a, %b, %c : tensor<16x32xf32>, tensor<32x128xbf16>, tensor<16x64xf32>
+func.func @f(%p: !mla.problem) {
+  // expected-error @+1 {{its problem comes from an mla.problem}}
+  %r:7 = mla.deal %p
   return
 }
+
+// -----
+
+// expected-error @+1 {{has the unknown attribute 'mla.shedule'}}
+func.func private @f() attributes {mla.shedule}
+
+// -----
+
+// expected-error @+1 {{cannot have 'mla.schedule' = "waves=4"}}
+func.func private @f() attributes {mla.schedule = "waves=4"}

@@ -6,9 +6,6 @@
 !batch = !mla.batch<page_list, queries = 2>
 !out = memref<?x16x512xbf16>
 !lse = memref<?x16xf32>
-!column = tensor<16x1xf32>
-!scores = tensor<16x32xf32>
-!acc = tensor<16x512xf32>
 
 // Parameters at their defaults are left out, and names are read in any case.
 // CHECK-LABEL: @caches
@@ -70,63 +67,39 @@ func.func @other_launches(%latent: memref<?x512xf16>, %rotary: memref<?x64xf16>,
   return
 }
 
-// CHECK-LABEL: @share
-func.func @share(%q: !q, %kv: !kv, %b: !batch, %i: i32, %tail: i1, %out: !out, %lse: !lse) {
-  // CHECK: mla.deal {{.+}} {whole}
-  %deal:7 = mla.deal %q, %kv, %b {whole} : !q, !kv, !batch
-  // CHECK: %[[HEAD:.+]], %[[TAIL:.+]] = mla.announce %arg3, %arg3, %arg3
-  %tickets:2 = mla.announce %i, %i, %i
-  // CHECK: mla.anticipate %arg1, %arg2, %arg3, %arg3, %arg3, %arg3, %arg3
-  mla.anticipate %kv, %b, %i, %i, %i, %i, %i : (!kv, !batch, i32, i32, i32, i32, i32) -> ()
-  // CHECK: mla.sequence {{.+}}[{{.+}}]
-  %sequence:4 = mla.sequence %q, %kv, %b[%i] : !q, !kv, !batch
-  // CHECK: mla.scale {{.+}}
-  %s = mla.scale %kv : (!kv) -> f32
-  // CHECK: mla.attend {{.+}} {fast} : {{.+}} -> (tensor<16x512xf32>, tensor<16x1xf32>)
-  %o, %l = mla.attend %q, %kv, %b, %i, %i, %i, %i, %i, %i, %s, %s {fast}
-      : (!q, !kv, !batch, i32, i32, i32, i32, i32, i32, f32, f32) -> (!acc, !column)
-  // CHECK: mla.attend {{.+}}, i32, f32, f32, f32) ->
-  %static:2 = mla.attend %q, %kv, %b, %i, %i, %i, %i, %i, %i, %s, %s, %s
-      : (!q, !kv, !batch, i32, i32, i32, i32, i32, i32, f32, f32, f32) -> (!acc, !column)
-  // CHECK: mla.store_result {{.+}}
-  mla.store_result %o, %l, %i, %i, %out, %lse : (!acc, !column, i32, i32, !out, !lse) -> ()
-  // CHECK: mla.publish {{.+}}
-  mla.publish %o, %l, %tail, %i, %out : (!acc, !column, i1, i32, !out) -> ()
-  // CHECK: mla.merge {{.+}}, %[[HEAD]], {{.+}}, %[[TAIL]],
-  mla.merge %i, %i, %tickets#0, %i, %i, %i, %tickets#1, %i, %i, %out, %lse
-    : (i32, i32, i64, i32, i32, i32, i64, i32, i32, !out, !lse) -> ()
+// CHECK-LABEL: @sources_and_masks
+func.func @sources_and_masks(%q: memref<?x16x512xbf16>, %r: memref<?x16x64xbf16>, %kv: !kv, %b: !batch,
+                             %s: f32, %i: i32, %marks: memref<?x?xi8>, %shard: !mla.shard,
+                             %t: !mla.batch<sparse>, %out: !out, %lse: !lse) {
+  // CHECK: %[[WINDOW:.+]] = mla.window_mask %arg5
+  %window = mla.window_mask %i
+  // CHECK: mla.tree_mask %arg6 : memref<?x?xi8>
+  %tree = mla.tree_mask %marks : memref<?x?xi8>
+  // CHECK: mla.causal_mask
+  %causal = mla.causal_mask
+  // CHECK: %[[ODD:.+]] = mla.custom_mask {
+  // CHECK: mla.yield %{{.+}} : i1
+  %odd = mla.custom_mask {
+  ^bb0(%head: i32, %query: i32, %key: i32):
+    %bit = arith.trunci %key : i32 to i1
+    mla.yield %bit : i1
+  }
+  // CHECK: mla.decode %arg0 rotary %arg1 : memref<?x16x64xbf16>, %arg2, %arg8, %arg2, %arg8 scale
+  // CHECK-SAME: : memref<?x16x512xbf16>, !mla.cache<{{.+}}>, !mla.batch<{{.+}}>, !mla.cache<
+  mla.decode %q rotary %r : memref<?x16x64xbf16>, %kv, %t, %kv, %t scale %s into %out, %lse
+      : memref<?x16x512xbf16>, !kv, !mla.batch<sparse>, !kv, !mla.batch<sparse> -> !out, !lse
+  // CHECK: masks %[[WINDOW]], %[[ODD]] shard %arg7 into
+  mla.decode %q rotary %r : memref<?x16x64xbf16>, %kv, %b scale %s masks %window, %odd shard %shard
+      into %out, %lse : memref<?x16x512xbf16>, !kv, !batch -> !out, !lse
   return
 }
 
-// CHECK-LABEL: @steps
-func.func @steps(%q: !q, %kv: !kv, %b: !batch, %i: i32, %f: f32, %m: !column, %acc: !acc,
-                 %blocks: tensor<32x4xf32>) {
-  // CHECK: mla.load_query {{.+}} {rotary}
-  %x = mla.load_query %q, %i, %i {rotary} : (!q, i32, i32) -> tensor<16x64xbf16>
-  // CHECK: mla.row_scale {{.+}} {exponent = 7 : i32}
-  %scale = mla.row_scale %x {exponent = 7 : i32} : (tensor<16x64xbf16>) -> !column
-  // CHECK: mla.quantize {{.+}} {gain = 4 : i32}
-  %terms:2 = mla.quantize %x, %scale {gain = 4 : i32}
-    : (tensor<16x64xbf16>, !column) -> (tensor<16x64xf16>, tensor<16x64xf16>)
-  // CHECK: mla.quantize {{.+}} {saturating}
-  %clipped = mla.quantize %x, %scale {saturating}
-    : (tensor<16x64xbf16>, !column) -> tensor<16x64xf8E4M3FN>
-  // CHECK: mla.load_page {{.+}} {part = "latent"}
-  %k = mla.load_page %kv, %b, %i, %i, %i {part = "latent"}
-    : (!kv, !batch, i32, i32, i32) -> tensor<32x512xf8E4M3FN>
-  // CHECK: mla.dequantize {{.+}}
-  %v = mla.dequantize %k, %blocks
-    : (tensor<32x512xf8E4M3FN>, tensor<32x4xf32>) -> tensor<32x512xf32>
-  // CHECK: mla.scores{{.+}} [5.000000e-01] block_scales %{{.+}} : tensor<32x4xf32>
-  %s = mla.scores (%acc), (%v) [0.5] block_scales %blocks : tensor<32x4xf32>
-      : (!acc), (tensor<32x512xf32>) -> !scores
-  // CHECK: mla.mask {{.+}} {bidirectional}
-  %seen = mla.mask %s, %i, %i, %i {bidirectional} : (!scores, i32, i32, i32) -> !scores
-  // CHECK: mla.softmax_step {{.+}}
-  %next:4 = mla.softmax_step %seen, %m, %m, %acc : !scores, !column, !column, !acc -> !scores
-  // CHECK: mla.accumulate {{.+}}
-  %sum = mla.accumulate %s, %v, %acc : !scores, tensor<32x512xf32>, !acc
-  // CHECK: mla.finalize {{.+}} scale {{.+}}
-  %end:2 = mla.finalize %m, %m, %sum scale %f : !column, !column, !acc
-  return
-}
+// The steps of a decode, as the passes make them.
+// RUN: %decode gfx950 channel_waves=2,fp8_scores=1 --kv-format fp8 --page-size 64 \
+// RUN:   | mla-opt --mla-split-kv > %t.split
+// RUN: %decode gfx950 channel_waves=2,second_launch=1 --kv-format fp8_block --q-len 2 \
+// RUN:   | mla-opt --mla-split-kv --mla-tile-softmax > %t.second
+// RUN: mla-opt %t.split --mla-tile-softmax > %t.steps
+// RUN: mla-opt %t.split --mlir-print-op-generic | mla-opt | diff - %t.split
+// RUN: mla-opt %t.steps --mlir-print-op-generic | mla-opt | diff - %t.steps
+// RUN: mla-opt %t.second --mlir-print-op-generic | mla-opt | diff - %t.second

@@ -31,44 +31,26 @@ func.func @within_threads(%t: tensor<32x32xf32, #rows>) {
   return
 }
 
-// From 8 KiB on, exchanges of one kind take turns: the second store follows the first load.
-// CHECK-LABEL: @large
-// CHECK: %[[BUFFER:.+]] = tile.alloc
-// CHECK-NEXT: tile.local_store %arg0, %[[BUFFER]]
-// CHECK-NEXT: tile.local_load %[[BUFFER]]
-// CHECK-NEXT: tile.local_store %arg1, %[[BUFFER]]
-// CHECK-NEXT: tile.local_load %[[BUFFER]]
-func.func @large(%t: tensor<32x32xf64, #rows>, %u: tensor<32x32xf64, #rows>) {
-  %r = tile.convert_layout %t : tensor<32x32xf64, #rows> -> tensor<32x32xf64, #columns>
-  %s = tile.convert_layout %u : tensor<32x32xf64, #rows> -> tensor<32x32xf64, #columns>
-  return
-}
-
+// Small exchanges are stored as soon as their tiles are ready, so that they can share a barrier.
 // CHECK-LABEL: @small
-// CHECK-COUNT-2: tile.alloc
+// CHECK-COUNT-2: tile.local_store
+// CHECK-COUNT-2: tile.local_load
 func.func @small(%t: tensor<32x32xf32, #rows>, %u: tensor<32x32xf32, #rows>) {
   %r = tile.convert_layout %t : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #columns>
   %s = tile.convert_layout %u : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #columns>
   return
 }
 
-// CHECK-LABEL: @other_kind_or_block
-// CHECK-COUNT-3: tile.alloc
-func.func @other_kind_or_block(%t: tensor<32x32xf64, #rows>, %c: i1) {
-  scf.if %c {
-    %r = tile.convert_layout %t : tensor<32x32xf64, #rows> -> tensor<32x32xf64, #columns>
-  }
-  %s = tile.convert_layout %t : tensor<32x32xf64, #rows> -> tensor<32x32xf64, #columns>
-  %u = tile.convert_layout %s : tensor<32x32xf64, #columns> -> tensor<32x32xf64, #rows>
+// A large one goes in pieces, each of which is read before the next is stored.
+#tall_rows = #tile.layout<reg = [1, 2, 4, 8, 16, 1024, 2048], lane = [32, 64, 128, 256, 512], wave = []>
+#tall_columns = #tile.layout<reg = [32, 64, 128, 256, 512, 1024, 2048], lane = [1, 2, 4, 8, 16], wave = []>
+// CHECK-LABEL: @large
+// CHECK: tile.local_store {{.+}} -> !tile.shared<tensor<64x32xf64>>
+// CHECK: tile.local_load
+// CHECK: tile.local_store {{.+}} -> !tile.shared<tensor<64x32xf64>>
+// CHECK: tile.local_load
+// CHECK: tile.insert {{.+}}[64, 0]
+func.func @large(%t: tensor<128x32xf64, #tall_rows>) {
+  %r = tile.convert_layout %t : tensor<128x32xf64, #tall_rows> -> tensor<128x32xf64, #tall_columns>
   return
 }
-
-// With share_query, the two fp8 terms of a decode's Q are such a pair.
-// RUN: mla-opt %inputs/decode.mlir --mlir-print-ir-after=tile-exchange-layouts -o /dev/null \
-// RUN:   --mla-pipeline="target=gfx950 schedule=share_query=1,fp8_scores=1" 2>&1 \
-// RUN:   | FileCheck %s --check-prefix=QUERY --implicit-check-not="tile.alloc : !tile.shared<tensor<16x512x"
-// QUERY: %[[BUFFER:.+]] = tile.alloc : !tile.shared<tensor<16x512xf8E4M3FN>>
-// QUERY: tile.local_store %{{.+}}, %[[BUFFER]] {agreed} :
-// QUERY: tile.local_load %[[BUFFER]] :
-// QUERY: tile.local_store %{{.+}}, %[[BUFFER]] {agreed} :
-// QUERY: tile.local_load %[[BUFFER]] :

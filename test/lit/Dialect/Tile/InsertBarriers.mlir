@@ -96,19 +96,24 @@ func.func @f(%t: tensor<4x4xf32>) {
 
 // -----
 
-// A group's product reads both of its buffers.
+// A product reads both of its buffers until its wait, and needs a fence to see what was stored.
 !buffer = !tile.shared<tensor<64x64xbf16>>
 // CHECK-LABEL: @group
 // CHECK: tile.local_store
+// CHECK-NEXT: tile.fence operands
+// CHECK-NEXT: tile.barrier
+// CHECK-NEXT: tile.async_mma
 // CHECK: tile.barrier
-// CHECK: tile.group_mma
-// CHECK: tile.barrier
+// CHECK-NEXT: tile.mma_wait
+// CHECK-NEXT: tile.barrier
 // CHECK: tile.local_store
 func.func @group(%t: tensor<64x64xbf16>, %c: tensor<64x64xf32>) {
   %a = tile.alloc : !buffer
   %b = tile.alloc : !buffer
   tile.local_store %t, %a : tensor<64x64xbf16> -> !buffer
-  %d = tile.group_mma %a, %b, %c : !buffer, !buffer -> tensor<64x64xf32>
+  %d = tile.async_mma %a, %b, %c : !buffer, !buffer -> tensor<64x64xf32>
+  tile.barrier
+  tile.mma_wait pending 0
   tile.local_store %t, %b : tensor<64x64xbf16> -> !buffer
   return
 }
@@ -167,5 +172,49 @@ func.func @f(%t: tensor<4x4xf32>, %same: i1) {
   scf.if %r {
     tile.barrier
   }
+  return
+}
+
+// -----
+
+// Buffers that share addresses are ordered like one, and blocks of one buffer that do not meet are not.
+#plain = #tile.swizzle<order = [1, 2, 4, 8], masks = [0, 0, 0, 0]>
+!buffer = !tile.shared<tensor<4x4xf32>, layout = #plain>
+!half = !tile.shared<tensor<2x4xf32>, layout = #plain>
+// CHECK-LABEL: @addresses
+// CHECK: tile.local_load
+// CHECK: tile.barrier
+// CHECK-NEXT: tile.local_store
+// CHECK-NEXT: tile.local_store
+func.func @addresses(%t: tensor<2x4xf32>) {
+  %a = tile.alloc {address = 0 : i32} : !buffer
+  %x = tile.local_load %a : !buffer -> tensor<4x4xf32>
+  %b = tile.alloc {address = 0 : i32} : !buffer
+  %top = tile.subview %b[0, 0] : !buffer -> !half
+  %bottom = tile.subview %b[2, 0] : !buffer -> !half
+  tile.local_store %t, %top : tensor<2x4xf32> -> !half
+  tile.local_store %t, %bottom : tensor<2x4xf32> -> !half
+  return
+}
+
+// -----
+
+// CHECK-LABEL: @overlap
+// CHECK: tile.workgroup_id
+// CHECK-NEXT: tile.admit_next
+// CHECK-NEXT: tile.await_previous
+// CHECK-NEXT: tile.read
+func.func @overlap(%p: !llvm.ptr<1>) attributes {tile.launch = {overlap = 1}} {
+  %id = tile.workgroup_id 0
+  %n = tile.read %p : i32
+  return
+}
+
+// -----
+
+func.func @f(%p: !llvm.ptr<1>) attributes {tile.launch = {overlap = 1}} {
+  // expected-error @+1 {{touches global memory before tile.await_previous}}
+  %n = tile.read %p : i32
+  tile.await_previous
   return
 }

@@ -1,49 +1,40 @@
 // Every buffer and store that the pass makes is listed.
 // RUN: mla-opt %s --tile-share-operands --split-input-file --verify-diagnostics \
-// RUN:   | FileCheck %s --implicit-check-not="tile.{{alloc|local_store|mma|group_mma}}"
+// RUN:   | FileCheck %s --implicit-check-not="tile.{{alloc|local_store|mma|async_mma}}"
 
-// A decode with group_products keeps Q in buffers, and reads K and V from one slot.
-// RUN: mla-compile --heads 64 --emit mlir -o - | mla-opt --mlir-print-ir-after=tile-share-operands -o /dev/null \
-// RUN:   --mla-pipeline="target=sm_90a schedule=group_products=1,waves=4,rows=64,row_waves=4,tokens=64,slots=2" 2>&1 \
-// RUN:   | FileCheck %s --check-prefix=DECODE --implicit-check-not="tile.mma "
-// DECODE: %[[Q:.+]] = tile.alloc : !tile.shared<tensor<64x512xbf16>>
-// DECODE: %[[K:.+]] = tile.fetch {{.+}} -> !tile.shared<tensor<64x512xbf16>>
-// DECODE: tile.group_mma %[[Q]], %[[K]], {{.+}} {transposed}
-// DECODE: tile.group_mma %{{.+}}, %[[K]], {{.+}} -> tensor<64x512xf32>
-
-#group = #tile.tiling<"wgmma.m64k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
+#group = #tile.tiling<"wgmma.k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
                       wave_m = [16, 32], wave_n = [0, 0], wave_k = [0, 0]>
 #single = #tile.tiling<"mma.m16n8k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
                        wave_m = [16, 32], wave_n = [0, 0], wave_k = [0, 0]>
 !operand = tensor<64x64xbf16>
 !sum = tensor<64x64xf32>
 
-// b is stored where it is made, and once for both products. a stays in registers.
+// b is stored where it is made, and once for both products. With a `depth`, a stays in registers.
 // CHECK-LABEL: @stored
 // CHECK: %[[B:.+]] = arith.negf
 // CHECK: %[[BUFFER:.+]] = tile.alloc : !tile.shared<tensor<64x64xbf16>>
 // CHECK: tile.local_store %[[B]], %[[BUFFER]]
 // CHECK: %[[A:.+]] = math.absf
-// CHECK: %[[FIRST:.+]] = tile.group_mma %[[A]], %[[BUFFER]], %arg1 {transposed} :
-// CHECK: tile.group_mma %[[A]], %[[BUFFER]], %[[FIRST]] :
+// CHECK: %[[FIRST:.+]] = tile.async_mma %[[A]], %[[BUFFER]], %arg1 {{.+}}transposed
+// CHECK: tile.async_mma %[[A]], %[[BUFFER]], %[[FIRST]]
 func.func @stored(%x: !operand, %c: !sum)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
   %b = arith.negf %x : !operand
   %a = math.absf %x : !operand
-  %d = tile.mma %a, %b, %c {tiling = #group, transposed} : !operand, !operand -> !sum
-  %e = tile.mma %a, %b, %d {tiling = #group} : !operand, !operand -> !sum
+  %d = tile.mma %a, %b, %c {tiling = #group, transposed, depth = 64 : i32} : !operand, !operand -> !sum
+  %e = tile.mma %a, %b, %d {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
   return
 }
 
-// A fetched b is read where it landed. Only the a that is the same in all iterations is stored.
+// A fetched b is read where it landed.
 // CHECK-LABEL: @loop
 // CHECK: %[[BUFFER:.+]] = tile.alloc
 // CHECK: tile.local_store %arg0, %[[BUFFER]]
 // CHECK: scf.for
 // CHECK:   %[[SLOT:.+]] = tile.fetch
-// CHECK:   tile.group_mma %[[BUFFER]], %[[SLOT]],
+// CHECK:   tile.async_mma %[[BUFFER]], %[[SLOT]],
 // CHECK:   %[[P:.+]] = arith.truncf
-// CHECK:   tile.group_mma %[[P]], %[[SLOT]],
+// CHECK:   tile.async_mma %[[P]], %[[SLOT]],
 func.func @loop(%q: !operand, %c: !sum, %from: !llvm.ptr<1>, %rows: tensor<64x1xi32>, %n: i32)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
   scf.for %i = %n to %n step %n : i32 {
@@ -51,7 +42,7 @@ func.func @loop(%q: !operand, %c: !sum, %from: !llvm.ptr<1>, %rows: tensor<64x1x
     %k = tile.local_load %slot : !tile.shared<!operand> -> !operand
     %s = tile.mma %q, %k, %c {tiling = #group, transposed} : !operand, !operand -> !sum
     %p = arith.truncf %s : !sum to !operand
-    %o = tile.mma %p, %k, %c {tiling = #group} : !operand, !operand -> !sum
+    %o = tile.mma %p, %k, %c {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
   }
   return
 }
@@ -61,11 +52,52 @@ func.func @loop(%q: !operand, %c: !sum, %from: !llvm.ptr<1>, %rows: tensor<64x1x
 // CHECK: %[[B:.+]] = tile.local_load %arg1
 // CHECK: %[[COPY:.+]] = tile.alloc
 // CHECK: tile.local_store %[[B]], %[[COPY]]
-// CHECK: tile.group_mma %arg0, %[[COPY]],
+// CHECK: tile.async_mma %arg0, %[[COPY]],
 func.func @loaded(%a: !operand, %buffer: !tile.shared<!operand>, %c: !sum)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
   %b = tile.local_load %buffer : !tile.shared<!operand> -> !operand
-  %d = tile.mma %a, %b, %c {tiling = #group} : !operand, !operand -> !sum
+  %d = tile.mma %a, %b, %c {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
+  return
+}
+
+// An operand in registers is widened slice by slice, each from its own block of the buffer.
+// CHECK-LABEL: @slices
+// CHECK-DAG: %[[FIRST:.+]] = tile.subview %arg0[0, 0] : {{.+}} -> !tile.shared<tensor<64x32xf8E4M3FN>>
+// CHECK-DAG: %[[SECOND:.+]] = tile.subview %arg0[0, 32]
+// CHECK: tile.alloc
+// CHECK: tile.local_store
+// CHECK: arith.extf {{.+}} to tensor<64x32xbf16>
+// CHECK: %[[SUM:.+]] = tile.async_mma
+// CHECK: arith.extf {{.+}} to tensor<64x32xbf16>
+// CHECK: tile.async_mma %{{.+}}, %{{.+}}, %[[SUM]]
+func.func @slices(%stored: !tile.shared<tensor<64x64xf8E4M3FN>>, %x: !operand, %c: !sum)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %narrow = tile.local_load %stored : !tile.shared<tensor<64x64xf8E4M3FN>> -> tensor<64x64xf8E4M3FN>
+  %b = arith.negf %x : !operand
+  %a = arith.extf %narrow : tensor<64x64xf8E4M3FN> to !operand
+  %d = tile.mma %a, %b, %c {tiling = #group, depth = 32 : i32} : !operand, !operand -> !sum
+  return
+}
+
+// An asynchronous product that names no tiling gets one...
+// CHECK-LABEL: @chosen
+// CHECK: tile.async_mma {{.+}} {tiling =
+// CHECK: tile.mma_wait
+func.func @chosen(%b: !tile.shared<!operand>, %c: !sum)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %d = tile.async_mma %b, %b, %c : !tile.shared<!operand>, !tile.shared<!operand> -> !sum
+  %e = tile.mma_wait pending 0, %d : !sum
+  return
+}
+
+// ...or becomes an ordinary product, on a chip that has no other.
+// CHECK-LABEL: @ordinary
+// CHECK: tile.local_load
+// CHECK: tile.mma %
+func.func @ordinary(%b: !tile.shared<!operand>, %c: !sum)
+    attributes {tile.target = #tile.target<"gfx950">, tile.waves = 4 : i32} {
+  %d = tile.async_mma %b, %b, %c : !tile.shared<!operand>, !tile.shared<!operand> -> !sum
+  %e = tile.mma_wait pending 0, %d : !sum
   return
 }
 

@@ -333,27 +333,10 @@ func.func @f(%p: !llvm.ptr<1>, %o: tensor<4x1xi32>) {
 // -----
 
 func.func @f(%p: !llvm.ptr<1>, %o: tensor<4x1xi32>, %m: tensor<4x2xi1>,
-             %s: !tile.shared<tensor<4x64xf16>>, %i: i32) {
+             %s: !tile.shared<tensor<4x64xf16>>) {
   // expected-error @+1 {{expected one offset and one mask element for each row}}
-  tile.async_copy %p[%o : tensor<4x1xi32>] mask %m : tensor<4x2xi1> to %s[%i]
+  tile.async_copy %p[%o : tensor<4x1xi32>] mask %m : tensor<4x2xi1> to %s
       : !tile.shared<tensor<4x64xf16>>
-  return
-}
-
-// -----
-
-func.func @f() {
-  // expected-error @+1 {{expected an address, an order and a swizzle of the same length, or none}}
-  %r = tile.alloc {address = 0 : i32} : !tile.shared<tensor<4x64xf16>>
-  return
-}
-
-// -----
-
-func.func @f() {
-  // expected-error @+1 {{has an order that does not fit: basis 1 appears twice}}
-  %r = tile.alloc {address = 0 : i32, order = array<i32: 1, 1>, swizzle = array<i32: 0, 0>}
-      : !tile.shared<tensor<2x2xf32>>
   return
 }
 
@@ -407,7 +390,7 @@ func.func @f(%t: tensor<1x1xi32>) {
 
 func.func @f(%p: !llvm.ptr<1>) {
   tile.leader {
-    // expected-error @+1 {{expected a value for add and clear, and none for load}}
+    // expected-error @+1 {{expected a value for add and exchange, and none for load}}
     %r = tile.atomic add %p
   }
   return
@@ -417,7 +400,7 @@ func.func @f(%p: !llvm.ptr<1>) {
 
 func.func @f(%p: !llvm.ptr<1>, %v: i64) {
   tile.leader {
-    // expected-error @+1 {{expected a value for add and clear, and none for load}}
+    // expected-error @+1 {{expected a value for add and exchange, and none for load}}
     %r = tile.atomic load %p, %v
   }
   return
@@ -489,111 +472,9 @@ func.func @f(%a: tensor<16x128xf8E4M3FN>, %b: tensor<128x16xf4E2M1FN>, %c: tenso
 
 func.func @f(%p: !llvm.ptr<1>) {
   tile.leader {
-    // expected-error @+1 {{expected a value for add and clear, and none for load}}
-    %r = tile.atomic clear %p
+    // expected-error @+1 {{expected a value for add and exchange, and none for load}}
+    %r = tile.atomic exchange %p
   }
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<128x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x64xf32>) {
-  // expected-error @+1 {{expected b to have k = 64, but got 128}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x128xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x64xf32>) {
-  // expected-error @+1 {{expected b to have k = 64, but got 128}}
-  %r = tile.group_mma %a, %b, %c {transposed} : tensor<64x64xbf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x128xf32>) {
-  // expected-error @+1 {{expected c to be 64x64, but got 64x128}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16>, !b -> tensor<64x128xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xf16>, %b: !b, %c: tensor<64x64xf32>) {
-  // expected-error @+1 {{expected a and b to have one element type}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x64xf32>)
-    attributes {tile.target = #tile.target<"gfx950">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{gfx950 has no instruction for groups on 'bf16'}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xi16>>
-func.func @f(%a: tensor<64x64xi16>, %b: !b, %c: tensor<64x64xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{sm_90a has no instruction for groups on 'i16'}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xi16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x64xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 2 : i32} {
-  // expected-error @+1 {{does not fit wgmma.m64k16.bf16: it takes 4 waves}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<32x64xbf16>, %b: !b, %c: tensor<32x64xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{m must be 64}}
-  %r = tile.group_mma %a, %b, %c : tensor<32x64xbf16>, !b -> tensor<32x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<16x64xbf16>>
-func.func @f(%a: tensor<64x16xbf16>, %b: !b, %c: tensor<64x64xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{k must be at least 32}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x16xbf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-func.func @f(%t: tensor<4x8xf32>) {
-  // expected-error @+1 {{must stand directly in an scf.for that counts by 1}}
-  %r = tile.delay %t by 1 : tensor<4x8xf32>
-  return
-}
-
-// -----
-
-func.func @f(%b: !tile.shared<tensor<4x8xf32>>) {
-  // expected-error @+1 {{can delay only a tile.fetch that is not staged}}
-  %r = tile.local_load %b {delay = 1 : i32} : !tile.shared<tensor<4x8xf32>> -> tensor<4x8xf32>
   return
 }
 
@@ -602,72 +483,6 @@ func.func @f(%b: !tile.shared<tensor<4x8xf32>>) {
 func.func @f(%t: tensor<4x8xf32>) {
   // expected-error @+1 {{a permutation of the low bits of its offsets}}
   %r = tile.permute %t to [2, 2] : tensor<4x8xf32> -> tensor<4x8xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x64xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 8 : i32} {
-  // expected-error @+1 {{n must be at least 128}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-!b = !tile.shared<tensor<8x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x8xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 8 : i32} {
-  // expected-error @+1 {{n must be at least 16}}
-  %r = tile.group_mma %a, %b, %c {transposed} : tensor<64x64xbf16>, !b -> tensor<64x8xf32>
-  return
-}
-
-// -----
-
-#rows = #tile.layout<reg = [1, 2, 4, 8, 16], lane = [32, 64, 128, 256, 512], wave = [1024, 2048]>
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16, #rows>, %b: !b, %c: tensor<64x64xf32>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{expected the layout of a to be}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16, #rows>, !b -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
-#rows = #tile.layout<reg = [1, 2, 4, 8, 16], lane = [32, 64, 128, 256, 512], wave = [1024, 2048]>
-!b = !tile.shared<tensor<64x64xbf16>>
-func.func @f(%a: tensor<64x64xbf16>, %b: !b, %c: tensor<64x64xf32, #rows>)
-    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
-  // expected-error @+1 {{expected the layout of c to be}}
-  %r = tile.group_mma %a, %b, %c : tensor<64x64xbf16>, !b -> tensor<64x64xf32, #rows>
-  return
-}
-
-// -----
-
-func.func @f(%p: !llvm.ptr<1>, %o: tensor<4x1xi64>, %m: tensor<4x1xi1>) {
-  // expected-error @+1 {{expected bytes to be a multiple of 16, but got 24}}
-  tile.prefetch %p[%o : tensor<4x1xi64>] mask %m : tensor<4x1xi1> bytes 24
-  return
-}
-
-// -----
-
-func.func @f(%p: !llvm.ptr<1>, %o: tensor<4x1xi64>, %m: tensor<4x1xi1>) {
-  // expected-error @+1 {{whose value is positive}}
-  tile.prefetch %p[%o : tensor<4x1xi64>] mask %m : tensor<4x1xi1> bytes 0
-  return
-}
-
-// -----
-
-func.func @f(%p: !llvm.ptr<1>, %o: tensor<4x1xi64>, %m: tensor<8x1xi1>) {
-  // expected-error @+1 {{the mask}}
-  tile.prefetch %p[%o : tensor<4x1xi64>] mask %m : tensor<8x1xi1> bytes 16
   return
 }
 
@@ -699,3 +514,150 @@ func.func @f(%i: i128) {
 
 // expected-error @+1 {{expected a tile of 4 to 64-bit elements with no layout}}
 !t = !tile.shared<tensor<4x4xi24>>
+
+// -----
+
+// expected-error @+1 {{has the unknown attribute 'tile.wave'}}
+func.func private @f() attributes {tile.wave = 4 : i32}
+
+// -----
+
+// expected-error @+1 {{cannot have 'tile.slots' = 4}}
+func.func private @f() attributes {tile.slots = 4 : i32}
+
+// -----
+
+// expected-error @+1 {{has 'block' in its 'tile.launch', which takes integers for}}
+func.func private @f() attributes {tile.launch = {block = 4}}
+
+// -----
+
+// expected-error @+1 {{has 'tile.nmae' on argument 0}}
+func.func private @f(i32 {tile.nmae = "n"})
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{has the unknown attribute 'globl'}}
+  tile.barrier {globl}
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected a mask for each bit of the order}}
+#a = #tile.swizzle<order = [1, 2], masks = [0]>
+
+// -----
+
+// expected-error @+1 {{has an order that does not fit: basis 1 appears twice}}
+#a = #tile.swizzle<order = [1, 1], masks = [0, 0]>
+
+// -----
+
+// expected-error @+1 {{expected at least one slot}}
+!t = !tile.shared<tensor<4x4xf32>, slots = 0>
+
+// -----
+
+#a = #tile.layout<reg = [1], lane = [2], wave = []>
+func.func @f(%t: tensor<2x2xf32, #a>) {
+  // expected-error @+1 {{must keep each element in its register}}
+  %r = tile.permute %t to [2, 1] : tensor<2x2xf32, #a> -> tensor<2x2xf32, #a>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected an aligned block of 4x8, but got 4x4 at [0, 2]}}
+  %r = tile.slice %t[0, 2] : tensor<4x8xf32> -> tensor<4x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%part: tensor<2x8xf32>, %t: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected an aligned block of 4x8, but got 2x8 at [4, 0]}}
+  %r = tile.insert %part into %t[4, 0] : tensor<2x8xf32> into tensor<4x8xf32>
+  return
+}
+
+// -----
+
+#a = #tile.layout<reg = [1], lane = [2], wave = []>
+func.func @f(%t: tensor<2x2xf32, #a>) {
+  // expected-error @+1 {{expected registers alone to tell the blocks apart}}
+  %r = tile.slice %t[1, 0] : tensor<2x2xf32, #a> -> tensor<1x2xf32>
+  return
+}
+
+// -----
+
+#a = #tile.layout<reg = [1], lane = [2], wave = []>
+#b = #tile.layout<reg = [1], lane = [0], wave = []>
+func.func @f(%t: tensor<2x2xf32, #a>) {
+  // expected-error @+1 {{expected the layout of the block to be}}
+  %r = tile.slice %t[0, 1] : tensor<2x2xf32, #a> -> tensor<2x1xf32, #b>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<16x16xf16>, %c: tensor<16x16xf32>) {
+  // expected-error @+1 {{expected a depth that is a power of two, and covers its tiling's k}}
+  %r = tile.mma %a, %a, %c {depth = 12 : i32} : tensor<16x16xf16>, tensor<16x16xf16> -> tensor<16x16xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<16x16xf16>, %c: tensor<16x16xf32>) {
+  // expected-error @+1 {{expected a width that is a power of two}}
+  %r = tile.mma %a, %a, %c {width = 12 : i32} : tensor<16x16xf16>, tensor<16x16xf16> -> tensor<16x16xf32>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{expected an address and a layout, or neither}}
+  %r = tile.alloc {address = 0 : i32} : !tile.shared<tensor<4x64xf16>>
+  return
+}
+
+// -----
+
+#swizzle = #tile.swizzle<order = [1, 2], masks = [0, 0]>
+func.func @f() {
+  // expected-error @+1 {{has a layout for another number of elements}}
+  %r = tile.alloc {address = 0 : i32} : !tile.shared<tensor<4x64xf16>, layout = #swizzle>
+  return
+}
+
+// -----
+
+!b = !tile.shared<tensor<64x64xbf16>>
+func.func @f(%b: !b) {
+  // expected-error @+1 {{must keep the element type and the layout}}
+  %r = tile.subview %b[0, 0] : !b -> !tile.shared<tensor<32x64xf16>>
+  return
+}
+
+// -----
+
+!b = !tile.shared<tensor<64x64xbf16>>
+func.func @f(%b: !b) {
+  // expected-error @+1 {{expected an aligned block of 64x64, but got 32x64 at [16, 0]}}
+  %r = tile.subview %b[16, 0] : !b -> !tile.shared<tensor<32x64xbf16>>
+  return
+}
+
+// -----
+
+!ring = !tile.shared<tensor<4x4xf32>, slots = 2>
+func.func @f(%b: !ring) {
+  // expected-error @+1 {{must be a buffer of one slot}}
+  %r = tile.local_load %b : !ring -> tensor<4x4xf32>
+  return
+}

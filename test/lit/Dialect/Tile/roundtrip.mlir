@@ -29,8 +29,14 @@ func.func @registers(%f: tensor<4x4xf32>, %limit: tensor<4x1xf32>) {
   %row = tile.reshape %iota : tensor<4x1xi32> -> tensor<1x4xi32>
   // CHECK: tile.scan {{.+}} : tensor<1x4xi32>
   %ends = tile.scan %row : tensor<1x4xi32>
+  // CHECK: %[[PART:.+]] = tile.slice %arg0[0, 2] : tensor<4x4xf32> -> tensor<4x2xf32>
+  %part = tile.slice %f[0, 2] : tensor<4x4xf32> -> tensor<4x2xf32>
+  // CHECK: tile.insert %[[PART]] into %arg0[0, 0] : tensor<4x2xf32> into tensor<4x4xf32>
+  %whole = tile.insert %part into %f[0, 0] : tensor<4x2xf32> into tensor<4x4xf32>
   // CHECK: tile.any_above {{.+}} : tensor<4x4xf32>, tensor<4x1xf32>
   %any = tile.any_above %f, %limit : tensor<4x4xf32>, tensor<4x1xf32>
+  // CHECK: tile.vote
+  %all = tile.vote %any
   return
 }
 
@@ -60,21 +66,27 @@ func.func @memory(%p: !llvm.ptr<1>, %o: tensor<4x1xi64>, %m: tensor<4x1xi1>, %i:
   tile.store %t : tensor<4x64xf16> to %p[%o : tensor<4x1xi64>]
   // CHECK: tile.fetch {{.+}}[{{.+}} : tensor<4x1xi64>] rows {{.+}} -> !tile.shared<tensor<4x64xf16>>
   %fetched = tile.fetch %p[%o : tensor<4x1xi64>] rows %n -> !tile.shared<tensor<4x64xf16>>
-  // CHECK: tile.alloc {ring, slots = 4 : i32} : !tile.shared<tensor<4x64xf16>>
-  %ring = tile.alloc {ring, slots = 4 : i32} : !tile.shared<tensor<4x64xf16>>
-  // CHECK: tile.async_copy {{.+}}[{{.+}} : tensor<4x1xi64>] to {{.+}}[{{.+}}]
-  tile.async_copy %p[%o : tensor<4x1xi64>] to %ring[%i] : !tile.shared<tensor<4x64xf16>>
-  // CHECK: tile.commit
-  tile.commit
-  // CHECK: tile.wait groups 2 filled {{.+}} copies 9
-  tile.wait groups 2 filled %i copies 9
-  // CHECK: tile.local_load {{.+}}[{{.+}}]
-  %u = tile.local_load %ring[%i] : !tile.shared<tensor<4x64xf16>> -> tensor<4x64xf16>
-  // CHECK: tile.local_store {{.+}}
-  tile.local_store %u, %ring : tensor<4x64xf16> -> !tile.shared<tensor<4x64xf16>>
-  // CHECK: tile.alloc {address = 64 : i32, order = array<i32: 2, 1>, swizzle = array<i32: 0, 1>}
-  %placed = tile.alloc {address = 64 : i32, order = array<i32: 2, 1>, swizzle = array<i32: 0, 1>}
-      : !tile.shared<tensor<2x2xf32>>
+  // CHECK: tile.alloc {ring} : !tile.shared<tensor<4x64xf16>, slots = 4>
+  %ring = tile.alloc {ring} : !tile.shared<tensor<4x64xf16>, slots = 4>
+  // CHECK: %[[SLOT:.+]] = tile.slot %{{.+}}[%arg3]
+  %slot = tile.slot %ring[%i] : !tile.shared<tensor<4x64xf16>, slots = 4>
+  // CHECK: tile.async_copy {{.+}}[{{.+}} : tensor<4x1xi64>] to %[[SLOT]]
+  tile.async_copy %p[%o : tensor<4x1xi64>] to %slot : !tile.shared<tensor<4x64xf16>>
+  // CHECK: tile.commit_copies
+  tile.commit_copies
+  // CHECK: tile.await_copies groups 2 filled {{.+}} copies 9
+  tile.await_copies groups 2 filled %i copies 9
+  // CHECK: tile.subview %[[SLOT]][0, 32]
+  %half = tile.subview %slot[0, 32] : !tile.shared<tensor<4x64xf16>> -> !tile.shared<tensor<4x32xf16>>
+  // CHECK: tile.local_load %[[SLOT]]
+  %u = tile.local_load %slot : !tile.shared<tensor<4x64xf16>> -> tensor<4x64xf16>
+  // CHECK: tile.local_store %{{.+}}, %[[SLOT]]
+  tile.local_store %u, %slot : tensor<4x64xf16> -> !tile.shared<tensor<4x64xf16>>
+  // CHECK: tile.alloc {address = 64 : i32} : !tile.shared<tensor<2x2xf32>, layout = #swizzle>
+  %placed = tile.alloc {address = 64 : i32}
+      : !tile.shared<tensor<2x2xf32>, layout = #tile.swizzle<order = [2, 1], masks = [0, 1]>>
+  // CHECK: tile.lookahead %arg4
+  %soon = tile.lookahead %valid
   return
 }
 
@@ -84,12 +96,18 @@ func.func @synchronization(%p: !llvm.ptr<1>, %v: i64) {
   tile.barrier
   // CHECK: tile.barrier global
   tile.barrier global
+  // CHECK: tile.barrier all_roles
+  tile.barrier all_roles
+  // CHECK: tile.await_previous
+  tile.await_previous
+  // CHECK: tile.admit_next
+  tile.admit_next
   // CHECK: tile.leader -> i64 {
   // CHECK: tile.fence release
   // CHECK: %[[OLD:.+]] = tile.atomic add %arg0, %arg1
   // CHECK: tile.pause
   // CHECK: tile.atomic load %arg0
-  // CHECK: tile.atomic clear %arg0, %
+  // CHECK: tile.atomic exchange %arg0, %
   // CHECK: tile.fence acquire
   // CHECK: tile.yield %[[OLD]] : i64
   %old = tile.leader -> i64 {
@@ -97,7 +115,7 @@ func.func @synchronization(%p: !llvm.ptr<1>, %v: i64) {
     %a = tile.atomic add %p, %v
     tile.pause
     %b = tile.atomic load %p
-    %c = tile.atomic clear %p, %b
+    %c = tile.atomic exchange %p, %b
     tile.fence acquire
     tile.yield %a : i64
   }
@@ -113,29 +131,55 @@ func.func @scaled(%a: tensor<16x128xf8E4M3FN>, %b: tensor<16x128xf4E2M1FN>,
   return
 }
 
-// CHECK-LABEL: @groups
-func.func @groups(%a: tensor<64x64xbf16>, %b: !tile.shared<tensor<64x64xbf16>>,
-                  %c: tensor<64x64xf32>, %i: i32) {
-  // CHECK: tile.group_mma %arg0, %arg1[%arg3], %arg2 : tensor<64x64xbf16>, !tile.shared<tensor<64x64xbf16>> -> tensor<64x64xf32>
-  %d = tile.group_mma %a, %b[%i], %c
-      : tensor<64x64xbf16>, !tile.shared<tensor<64x64xbf16>> -> tensor<64x64xf32>
-  // CHECK: tile.group_mma %arg1, %arg1, %arg2 {transposed} : !tile.shared<{{.+}}>, !tile.shared<
-  %e = tile.group_mma %b, %b, %c {transposed}
-      : !tile.shared<tensor<64x64xbf16>>, !tile.shared<tensor<64x64xbf16>> -> tensor<64x64xf32>
+!slot = !tile.shared<tensor<64x64xbf16>>
+!pipe = !tile.pipe<tensor<64x64xbf16>>
+#producer = #tile.role<"producer", waves = 1, registers = 24>
+
+// CHECK-LABEL: @named_roles
+func.func @named_roles(%p: !llvm.ptr<1>, %n: i32, %s: i64, %i: tensor<1x1xi32>, %t: tensor<64x64xbf16>) {
+  // CHECK: %[[MAP:.+]] = tile.tensor_map %arg0, %arg1, %arg2, %arg2 {box_rows = 64 : i32,
+  %map = tile.tensor_map %p, %n, %s, %s {offset = 0 : i32, width = 128 : i32, box_rows = 64 : i32}
+  // CHECK: tile.tma_fetch %[[MAP]][%arg3, %arg3] rows %arg3 : tensor<1x1xi32>
+  // CHECK-SAME: {role = #tile.role<"producer", waves = 1, registers = 24>}
+  %k = tile.tma_fetch %map[%i, %i] rows %i : tensor<1x1xi32> {role = #producer} -> !slot
+  // CHECK: tile.handoff %arg4 : tensor<64x64xbf16> {role = {{.+}}, slots = 2 : i32} -> !tile.shared<
+  %h = tile.handoff %t : tensor<64x64xbf16> {role = #producer, slots = 2 : i32} -> !slot
+  // CHECK: %[[FULL:.+]] = tile.mbarriers 4 arrivals 1
+  %full = tile.mbarriers 4 arrivals 1
+  // CHECK: tile.tma_copy %[[MAP]]{{.+}} signal %[[FULL]][%arg1]
+  tile.tma_copy %map[%i, %i] rows %i : tensor<1x1xi32> to %k signal %full[%n] : !slot
+  // CHECK: tile.mbarrier_arrive %[[FULL]][%arg1] {bytes = 8192 : i32}
+  tile.mbarrier_arrive %full[%n] {bytes = 8192 : i32}
+  // CHECK: tile.mbarrier_wait %[[FULL]][%arg1] parity %arg1
+  tile.mbarrier_wait %full[%n] parity %n
   return
 }
 
-// CHECK-LABEL: @overlap
-func.func @overlap(%p: !llvm.ptr<1>, %o: tensor<4x1xi64>, %m: tensor<4x1xi1>) {
-  // CHECK: tile.read %arg0 {early} : i32
-  %n = tile.read %p {early} : i32
-  // CHECK: tile.load {{.+}} {constant, early} -> tensor<4x4xi32>
-  %t = tile.load %p[%o : tensor<4x1xi64>] {constant, early} -> tensor<4x4xi32>
-  // CHECK: tile.prefetch %arg0[%arg1 : tensor<4x1xi64>] mask %arg2 : tensor<4x1xi1> bytes 576
-  tile.prefetch %p[%o : tensor<4x1xi64>] mask %m : tensor<4x1xi1> bytes 576
-  // CHECK: tile.await_previous
-  tile.await_previous
-  // CHECK: tile.admit_next
-  tile.admit_next
+// CHECK-LABEL: @roles
+func.func @roles() {
+  // CHECK: %[[PIPE:.+]] = tile.pipe depth 4 : !tile.pipe<tensor<64x64xbf16>>
+  %pipe = tile.pipe depth 4 : !pipe
+  // CHECK: tile.warp_specialize {
+  tile.warp_specialize {
+    // CHECK: tile.role <"producer", waves = 1, registers = 24> {
+    tile.role #producer {
+      // CHECK: tile.acquire %[[PIPE]]
+      %slot = tile.acquire %pipe : !pipe
+      // CHECK: tile.commit %[[PIPE]]
+      tile.commit %pipe : !pipe
+    }
+    // CHECK: tile.role <"consumer", waves = 4> {
+    tile.role <"consumer", waves = 4> {
+      %c = arith.constant dense<0.0> : tensor<64x64xf32>
+      // CHECK: %[[SLOT:.+]] = tile.wait %[[PIPE]]
+      %slot = tile.wait %pipe : !pipe
+      // CHECK: %[[D:.+]] = tile.async_mma %[[SLOT]], %[[SLOT]], %{{.+}} {transposed}
+      %d = tile.async_mma %slot, %slot, %c {transposed} : !slot, !slot -> tensor<64x64xf32>
+      // CHECK: tile.mma_wait pending 0, %[[D]] : tensor<64x64xf32>
+      %e = tile.mma_wait pending 0, %d : tensor<64x64xf32>
+      // CHECK: tile.release %[[PIPE]]
+      tile.release %pipe : !pipe
+    }
+  }
   return
 }
