@@ -143,16 +143,19 @@ public:
 
   void encode(EncodedMap &encoded, const TensorMap &map, void *base, int64_t pages,
               int64_t pageStride, int64_t rowStride) override {
-    constexpr uint64_t shifts = 1 << 16;
+    constexpr uint64_t rows = TensorMap::rowAxis, shifts = 1 << 16;
     Current current(*this);
-    uint64_t rows = map.boxRows, row = rowStride;
-    uint64_t sizes[] = {uint64_t(map.width), rows, shifts, uint64_t(std::max<int64_t>(pages, 1))};
-    uint64_t strides[] = {row, row, uint64_t(pageStride)};
-    unsigned box[] = {unsigned(map.boxBytes), unsigned(rows), 1, 1}, steps[] = {1, 1, 1, 1};
+    uint64_t row = rowStride;
+    // The fourth axis takes back what a box skips of the second, since addresses wrap at 2^64.
+    uint64_t sizes[] = {uint64_t(map.width), rows, shifts, rows + 1,
+                        uint64_t(std::max<int64_t>(pages, 1))};
+    uint64_t strides[] = {row, row, -(rows * row) / rows, uint64_t(pageStride)};
+    unsigned box[] = {unsigned(map.boxBytes), unsigned(map.boxRows), 1, 1, 1},
+             steps[] = {1, 1, 1, 1, 1};
     // Modes 0 to 3 swizzle rows of 16 to 128 bytes.
     int swizzle = std::countr_zero(unsigned(map.boxBytes) / 16);
     CALL(cuTensorMapEncodeTiled, &encoded, cuda::tensorMapBytes, std::size(sizes),
-         static_cast<char *>(base) + map.offset - rows * row, sizes, strides, box, steps,
+         static_cast<char *>(base) + map.offset, sizes, strides, box, steps,
          /*interleave=*/0, swizzle, cuda::tensorMapPromote256, /*fill=*/0);
   }
 

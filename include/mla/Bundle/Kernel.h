@@ -17,6 +17,9 @@ enum class ParamType : uint8_t { Pointer, I64, I32, F32, TensorMap };
 /// Pages of rows, described to a chip's copy engine; docs/kernel-abi.md gives the encoding. The
 /// strings name other parameters, which the kernel itself need not take.
 struct TensorMap {
+  /// The length of its axis of rows.
+  static constexpr int rowAxis = 1 << 30;
+
   std::string pages, pageStride, rowStride;
   int offset = 0, width = 0; ///< The bytes of each row that it covers.
   int boxRows = 0, boxBytes = 0;

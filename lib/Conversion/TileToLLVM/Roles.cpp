@@ -1,6 +1,7 @@
 // Roles, and the barriers and copies by which they wait for each other.
 
 #include "Distributor.h"
+#include "mla/Bundle/Kernel.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -137,7 +138,7 @@ void Distributor::visitMbarrierWait(MbarrierWaitOp op) {
       [](Exprs) { return Exprs{}; });
 }
 
-/// The map's second axis has a box's rows, and the third shifts along them. A box starts so far
+/// The map's second axis has the rows, and the third shifts along them. A box starts so far
 /// into the second that the rows which it should not have fall off its end; docs/kernel-abi.md has
 /// the map.
 void Distributor::visitTmaCopy(TmaCopyOp op) {
@@ -162,7 +163,8 @@ void Distributor::visitTmaCopy(TmaCopyOp op) {
                            (own + combine(boxes.reg, i)) * (boxRows * panelBytes));
       for (int byte = 0; byte < shape.cols * bits / 8; byte += panelBytes)
         units->copyBox(scalar(op.getMap()),
-                       {b.i32(byte), boxRows - rows, at(op.getRow()) + rows, at(op.getPage())},
+                       {b.i32(byte), TensorMap::rowAxis - rows, at(op.getRow()) + rows,
+                        b.i32(TensorMap::rowAxis), at(op.getPage())},
                        advance(start, byte * shape.rows), barrier);
     }
   });

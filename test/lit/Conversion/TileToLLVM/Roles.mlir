@@ -20,7 +20,7 @@
 // DECODE-DAG: mbarrier.init
 // DECODE-DAG: mbarrier.try_wait.parity
 // DECODE-DAG: mbarrier.arrive.expect_tx
-// DECODE-DAG: cp.async.bulk.tensor.4d
+// DECODE-DAG: cp.async.bulk.tensor.5d
 // DECODE-DAG: wgmma.mma_async
 
 //--- roles.mlir
