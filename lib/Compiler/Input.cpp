@@ -8,15 +8,6 @@ using namespace mlir;
 namespace mla {
 namespace {
 
-std::string normalizeText(StringRef text) {
-  text.consume_front("\xef\xbb\xbf");
-  std::string plain;
-  for (auto [index, c] : llvm::enumerate(text))
-    if (c != '\r' || !text.substr(index + 1).starts_with("\n"))
-      plain += c;
-  return plain;
-}
-
 /// The parser recurses, so deep nesting would overflow its stack.
 std::string checkNesting(StringRef text) {
   constexpr int maxDepth = 200;
@@ -40,11 +31,11 @@ std::string checkNesting(StringRef text) {
 
 } // namespace
 
-std::string prepareText(StringRef text, const std::string &name) {
-  std::string plain = normalizeText(text);
-  if (std::string why = checkNesting(plain); !why.empty())
+StringRef prepareText(StringRef text, const std::string &name) {
+  text.consume_front("\xef\xbb\xbf");
+  if (std::string why = checkNesting(text); !why.empty())
     reject(name, ": ", why);
-  return plain;
+  return text;
 }
 
 } // namespace mla

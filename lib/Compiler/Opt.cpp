@@ -10,6 +10,7 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -68,8 +69,12 @@ int optMain(int argc, char **argv) {
   registerPasses();
   auto [input, output] = registerAndParseCLIOptions(argc, argv, overview, registry);
   try {
-    std::string text =
-        prepareText(readFile(input == "-" ? "/dev/stdin" : input, maxInputBytes), input);
+    std::string source = input == "-" ? "/dev/stdin" : input;
+    if (output != "-" && llvm::sys::fs::is_regular_file(output) &&
+        llvm::sys::fs::equivalent(output, source))
+      reject("-o ", output, " is the same file as the input ", input,
+             ", which would be lost; give it another name");
+    std::string text = prepareText(readFile(source, maxInputBytes), input).str();
     std::string result;
     llvm::raw_string_ostream stream(result);
     if (failed(MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(text, input), registry,
