@@ -55,7 +55,7 @@ def TileSoftmax : KernelPass<"mla-tile-softmax", "Turn attention into a loop of 
 def LowerQuantize : KernelPass<"mla-lower-quantize", "Lower the reading and quantization of Q"> {
   let description = [{
     Loads Q in the layout in which it multiplies, or with `share_query` once for all waves, and
-    splits it into terms of the keys' type. A row's own scale is a power of two, so dividing by it
+    splits it into terms of the keys' type (a hi/lo split). A row's own scale is a power of two, so dividing by it
     is exact, and it leaves room for the largest element to round up. Each further term holds the
     exact remainder of those before it, rounded.
   }];
@@ -96,17 +96,17 @@ def LowerAccumulate : KernelPass<"mla-lower-accumulate", "Lower P times V to a m
   }];
 }
 
-def LowerMerge : KernelPass<"mla-lower-merge", "Lower the writing of results and their merge"> {
+def LowerMerge : KernelPass<"mla-lower-merge", "Lower the writing of results, and the split reduce"> {
   let description = [{
-    Stores results, and merges the parts of a split sequence by their LSE. Parts are added in the
-    order of their numbers, so the bits do not depend on which workgroup merges them. A workgroup
-    reads parts only after a release and an acquire on the sequence's counter, and waits only for
-    workgroups that it has seen running, so the launch cannot deadlock. The counter lies in
-    the workspace, and the first to come zeroes it.
+    Stores results, and merges the split-KV partials of a sequence by their LSE. They are added in the
+    order of their numbers, so the bits do not depend on which workgroup merges them. Within one
+    launch a workgroup reads them only after a release and an acquire on the sequence's counter, and
+    waits only for workgroups that it has seen running, so the launch cannot deadlock. The counter
+    lies in the workspace, and the first to come zeroes it.
   }];
 }
 
-def LowerMergeParts : KernelPass<"mla-lower-merge-parts", "Lower the merge of given parts"> {
+def LowerMergeParts : KernelPass<"mla-lower-merge-parts", "Lower the merge of given partials"> {
   let description = [{
     Gives each row of `mla.merge_parts` to one workgroup, which adds its parts in the order of their
     numbers. A part whose LSE is infinite has no weight and is not read, so it may hold anything.
@@ -155,8 +155,8 @@ def ShareOperands : KernelPass<"tile-share-operands", "Make warpgroups' products
     Turns each `tile.mma` that names a warpgroup's instruction into `tile.async_mma`. An operand from
     a pipe is read where it lies, and any other gets a buffer. A tile never changes, so one store
     serves all its uses. An operand that stays in registers is cut into slices along k, each computed
-    from slices of what it is made of. On a chip with no such instruction, `tile.async_mma` becomes
-    `tile.mma`.
+    from slices of what it is made of. A `tile.async_mma` that names no tiling gets one, or becomes a
+    `tile.mma` if no such instruction fits.
   }];
 }
 
@@ -165,7 +165,8 @@ def SpecializeWarps : KernelPass<"tile-specialize-warps", "Warp specialization: 
     Each role that a fetch, a handoff or a `tile.role` attribute names gets a copy of the kernel, and
     keeps the effects that name it and what they need. Fetches and handoffs become pipes. All roles
     work out the same scalars from memory that the launch does not write, so they take the same
-    paths, and meet each pipe's slots in the same order.
+    paths, and meet each pipe's slots in the same order. It fails if a role needs data that another
+    makes and does not hand off.
   }];
 }
 
@@ -232,7 +233,22 @@ def InsertBarriers : KernelPass<"tile-insert-barriers", "Order the accesses to s
     Follows, over all paths and around loops, which buffers were read and written since the last
     barrier, and puts a barrier before each access that would conflict. Rings keep their own waits
     and barriers. It also places the fences for operands of asynchronous products, and the wait for
-    the previous kernel. It fails on a barrier in a branch or a loop that not all waves may take.
+    the previous kernel. It fails on a barrier, an arrival or an asynchronous product in a branch or a
+    loop that not all waves may take.
+  }];
+}
+
+def CheckSync : KernelPass<"tile-check-sync", "Check waits, barriers and fences, with no GPU"> {
+  let description = [{
+    Plays two waves of each role through the kernel with vector clocks, and changes nothing. It fails
+    on an access to shared memory that is not ordered with another, on a wait that never ends or can
+    meet the wrong phase, on a missing fence, and on a sum that is used before its wait.
+
+    It is a test and no proof. A loop with unknown bounds runs often enough to wrap every ring twice,
+    once, and not at all, and an unknown condition takes its outcomes in turn. Scalars that are
+    computed alike are equal, in any role. If the roles' paths depend on scalars that are computed in
+    different ways, a fault is only a warning, as is a slot that is filled again before it has been
+    read. Global memory is not checked.
   }];
 }
 

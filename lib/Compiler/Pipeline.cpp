@@ -54,6 +54,7 @@ void buildPipeline(OpPassManager &passes, const SelectScheduleOptions &options) 
   passes.addNestedPass<func::FuncOp>(createSelectSchedule(options));
   buildLowering(passes);
   passes.addNestedPass<func::FuncOp>(createInsertBarriers());
+  passes.addNestedPass<func::FuncOp>(createCheckSync());
 
   passes.addPass(createConvertTileToROCDL());
   passes.addPass(createConvertTileToNVVM());

@@ -1,10 +1,11 @@
-// Runs the bundle of gemm.mlir or of tanh_scores.mlir against a reference. It links no compiler, so
-// it also starts on a machine that has a GPU and no MLIR.
+// Runs the bundle of one of this folder's hand-written kernels against a reference. It links no
+// compiler, so it also starts on a machine that has a GPU and no MLIR.
 
 #include "common/DeviceProblem.h"
 #include "common/Session.h"
 #include "mla/Reference/Numbers.h"
 
+#include <deque>
 #include <iostream>
 #include <map>
 #include <random>
@@ -14,6 +15,26 @@ using namespace mla;
 namespace {
 
 constexpr int skipped = 77;
+
+/// `named` points to each argument's value. Those that describe a tensor map are 64 bits wide.
+void launch(Device &device, const Kernel &kernel, unsigned workgroups,
+            const std::map<std::string, void *> &named) {
+  auto number = [&](const std::string &name) { return *static_cast<int64_t *>(named.at(name)); };
+  std::deque<EncodedMap> maps;
+  std::vector<void *> params;
+  for (const KernelParam &param : kernel.launch.params) {
+    params.push_back(named.at(param.name));
+    if (const std::optional<TensorMap> &map = param.map) {
+      device.encode(maps.emplace_back(), *map, *static_cast<void **>(params.back()),
+                    number(map->pages), number(map->pageStride), number(map->rowStride));
+      params.back() = &maps.back();
+    }
+  }
+  Handle module = device.load(kernel);
+  device.launch(device.function(module.get(), kernel.launch), kernel.launch, {workgroups, 1},
+                params.data(), nullptr);
+  device.synchronize(nullptr);
+}
 
 /// Small integers, whose sums of products f32 holds exactly in any order.
 std::vector<uint16_t> drawMatrix(int size, std::minstd_rand &random) {
@@ -32,19 +53,14 @@ bool multiplies(Device &device, const Kernel &kernel, int m, int n, int k) {
   deviceA.upload(a);
   deviceB.upload(b);
 
-  std::map<std::string, void *> named{{"a", &deviceA.view.data},
-                                      {"b", &deviceB.view.data},
-                                      {"c", &deviceC.view.data},
-                                      {"m", &m},
-                                      {"n", &n},
-                                      {"k", &k}};
-  std::vector<void *> params;
-  for (const KernelParam &param : kernel.launch.params)
-    params.push_back(named.at(param.name));
-  Handle module = device.load(kernel);
-  device.launch(device.function(module.get(), kernel.launch), kernel.launch,
-                {static_cast<unsigned>((m + 31) / 32 * (n / 64)), 1}, params.data(), nullptr);
-  device.synchronize(nullptr);
+  int rows = kernel.launch.rows ? kernel.launch.rows : 32;
+  launch(device, kernel, (m + rows - 1) / rows * (n / 64),
+         {{"a", &deviceA.view.data},
+          {"b", &deviceB.view.data},
+          {"c", &deviceC.view.data},
+          {"m", &m},
+          {"n", &n},
+          {"k", &k}});
 
   std::vector<uint8_t> c = deviceC.download();
   int wrong = 0;
@@ -90,11 +106,50 @@ bool runCappedDecode(Session &session, const Kernel &kernel) {
   return capped.holds(Precision::Accurate) && !uncapped.holds(Precision::Accurate);
 }
 
+/// Sequences that are empty, shorter than a tile, and long enough to wrap every pipe. Slots that
+/// nobody owns hold NaN.
+bool runWideDecode(Session &session, const Kernel &kernel, double logitSpread) {
+  KernelSpec spec;
+  spec.target = kernel.spec.target, spec.heads = 128, spec.kvFormat = KvFormat::FP8;
+  spec.pageSize = 64, spec.indexing = Indexing::BlockTable;
+  Problem problem =
+      generateProblem({.spec = spec, .lengths = {600, 0, 5, 128}, .logitSpread = logitSpread});
+  DeviceProblem tensors(session.device(), problem);
+  DeviceTensor kvScale(session.device(), MLAC_F32, {1});
+  kvScale.upload(&problem.kvScale, sizeof(float));
+  int64_t tokenStride = problem.bytesPerRow(), pageStride = spec.pageSize * tokenStride;
+  int64_t pages = problem.slots / spec.pageSize, blocks = spec.heads / 64;
+  launch(session.device(), kernel, problem.batch() * blocks,
+         {{"q", &tensors.q.view.data},
+          {"kv", &tensors.kv.view.data},
+          {"kv_scale", &kvScale.view.data},
+          {"table", &tensors.indices.view.data},
+          {"lengths", &tensors.lengths.view.data},
+          {"out", &tensors.out.view.data},
+          {"page_stride", &pageStride},
+          {"token_stride", &tokenStride},
+          {"pages", &pages},
+          {"table_width", &problem.tableColumns},
+          {"blocks", &blocks},
+          {"sm_scale", &problem.smScale}});
+
+  // The kernel gives no LSE.
+  std::vector<ExactRow> exact = solve(problem);
+  Result result{tensors.out.download(), std::vector<float>(exact.size())};
+  for (const ExactRow &row : exact)
+    result.lse.at(row.index) = static_cast<float>(row.lse);
+  Accuracy accuracy = compare(problem.spec, exact, result);
+  std::cout << "logits of deviation " << logitSpread << ": " << accuracy.describe() << "\n";
+  return accuracy.holds(Precision::Accurate);
+}
+
 bool run(const std::string &bundle) {
   Kernel kernel = readBundleFile(bundle).at(0);
   Session session({.target = kernel.spec.target, .bundles = {bundle}});
   session.context().useBundlesOnly();
   std::cout << kernel.launch.symbol << " on " << session.describe() << "\n";
+  if (kernel.launch.symbol == "wide_decode")
+    return runWideDecode(session, kernel, 1) && runWideDecode(session, kernel, 16);
   return kernel.spec.op == KernelOp::Decode ? runCappedDecode(session, kernel)
                                             : runGemm(session, kernel);
 }

@@ -78,13 +78,7 @@ class IsaTest(CompilerCase):
                 # Each wave may read Q, and the indices are less than that once more.
                 others = (report["kernels"][0]["waves_per_workgroup"] + 1) * Q_BYTES
                 self.assertLess(report["global_read_bytes"], report["kv_bytes"] + others)
-                if case != ("gfx950", "mxfp4"):
-                    self.assertEqual(self.drains(report), 0)
-
-    @unittest.expectedFailure
-    def test_scales_that_pass_through_registers_do_not_drain_the_ring(self):
-        """They are stored in the step that loads them, which waits for every copy."""
-        self.assertEqual(self.drains(self.simulate("gfx950", "mxfp4")), 0)
+                self.assertEqual(self.drains(report), 0)
 
     def listing(self, *words):
         return self.tool("mla-compile", *words, "--target=gfx950", "--emit", "asm", "-o", "-").decode()
@@ -143,11 +137,9 @@ class IsaTest(CompilerCase):
         self.assertEqual(done.returncode, 1)
         self.assertIn("are serialized", done.stderr)
 
-    def check_hopper(self, flags):
+    def check_hopper(self, *words):
         """The test above shows that a kernel whose products ptxas serializes would not compile."""
-        explanation = self.tool(
-            "mla-compile", "--target=sm_90a", "--page-size=64", *flags.split(), "--explain"
-        ).decode()
+        explanation = self.tool("mla-compile", "--target=sm_90a", *words, "--explain").decode()
         registers, spilled = map(int, re.search(r"(\d+) vector.* (\d+) bytes spilled", explanation).groups())
         if registers == 0:
             self.skipTest("only ptxas can count Hopper's registers, and it is not installed")
@@ -156,12 +148,15 @@ class IsaTest(CompilerCase):
     def test_hopper_kernels_neither_spill_nor_serialize(self):
         for flags in HOPPER_KERNELS:
             with self.subTest(flags):
-                self.check_hopper(flags)
+                self.check_hopper("--page-size=64", *flags.split())
+
+    def test_the_handwritten_decode_neither_spills_nor_serializes(self):
+        self.check_hopper(HERE / "wide_decode.mlir")
 
     @unittest.expectedFailure
     def test_hopper_mxfp4_with_16_heads_does_not_spill(self):
         """Its first schedule spills a few words, and the cost model knows no roomier one to fall back to."""
-        self.check_hopper("--kv-format=mxfp4")
+        self.check_hopper("--page-size=64", "--kv-format=mxfp4")
 
 
 if __name__ == "__main__":

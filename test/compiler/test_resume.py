@@ -1,7 +1,6 @@
 """Passes hand each other nothing but IR: a new process can take a kernel up at any boundary."""
 
 import json
-import re
 import unittest
 
 from support import HERE, NO_PTXAS, ROLES, CompilerCase
@@ -10,22 +9,6 @@ SCHEDULE = "waves=4,per_unit=1,rows=16,tokens=32,slots=2,row_waves=1,channel_wav
 
 
 class ResumeTest(CompilerCase):
-    def passes(self, pipeline):
-        """Each pass of the pipeline, as a pipeline of its own."""
-        listing = self.call("mla-opt", pipeline, "--dump-pass-pipeline", stdin=b"").stderr.decode()
-        anchors, passes = [], []
-        for line in listing.splitlines()[1:]:
-            word = line.strip().removesuffix(",")
-            if word.endswith("("):
-                anchors.append(word)
-            elif word == ")":
-                anchors.pop()
-            elif word:
-                # An empty option prints in a form that does not parse.
-                passes.append("".join(anchors) + re.sub(r"\w+= ", "", word) + ")" * len(anchors))
-        self.assertGreater(len(passes), 20)
-        return passes
-
     def check(self, text, target, schedule=""):
         def binary(kernel):
             flags = ["--target", target, "--schedule", schedule, "--emit", "bundle", "-o", "-"]

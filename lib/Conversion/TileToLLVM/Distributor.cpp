@@ -42,6 +42,8 @@ LogicalResult checkReady(func::FuncOp kernel) {
       return op->emitOpError("has no address; run tile-allocate-shared first");
     if (auto mma = dyn_cast<MmaOp>(op); mma && mma.getTiling() && mma.getInstruction().isForGroups)
       return op->emitOpError("names a warpgroup's instruction; run tile-share-operands first");
+    if (auto mma = dyn_cast<AsyncMmaOp>(op); mma && !mma.getTiling())
+      return op->emitOpError("needs a tiling; run tile-share-operands first");
     if (auto copy = dyn_cast<AsyncCopyOp>(op); copy && CopyPlan::of(copy).bytes == 0)
       return op->emitOpError("has rows that no copy instruction of the target fits");
     if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<IndexType>))

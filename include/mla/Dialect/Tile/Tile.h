@@ -98,6 +98,8 @@ struct View {
 llvm::SmallVector<mlir::Operation *> accessesOf(mlir::Value buffer);
 /// The first wait in its block after which the product has ended; null if there is none.
 MmaWaitOp coveringWait(AsyncMmaOp product);
+/// Whether this is the only use of a product's sum, by a product that adds to it while it runs.
+bool continuesSum(mlir::OpOperand &use);
 inline int tileBytes(mlir::Type tile) { return shapeOf(tile).size() * bitsOf(tile) / 8; }
 /// Whether `op`, or anything in it, is one of those kinds.
 template <typename... Ops>
@@ -109,6 +111,9 @@ bool holds(mlir::Operation *op) {
       })
       .wasInterrupted();
 }
+
+/// For the passes that give effects to ops that had none.
+void eraseUnusedOps(mlir::Operation *kernel);
 
 void setLaunchValue(mlir::Operation *kernel, llvm::StringRef name, int64_t value);
 int64_t launchValue(mlir::Operation *kernel, llvm::StringRef name, int64_t fallback = 0);

@@ -19,7 +19,8 @@ def Tile_Dialect : Dialect {
     which the runtime binds it.
 
     A kernel starts as one synchronous program. Passes make its asynchrony explicit: first as roles
-    and pipes, and then as the barriers, waits and fences that the chip has.
+    and pipes, and then as the barriers, waits and fences that the chip has. It may also be written
+    with its roles and pipes from the start.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",

@@ -242,7 +242,8 @@ def Tile_AsyncMmaOp : Tile_Op<"async_mma", [AllTypesMatch<["c", "result"]>,
     Until a `tile.mma_wait` has covered it, it may still read its buffers, and its result may only
     be the `c` of another such product. If `c` is wider than `b`, it adds to the columns
     from `column` on. `pending` is as for `tile.mma`. Without a `tiling`,
-    `tile-share-operands` chooses one, or makes it an ordinary product on a chip that has no other.
+    `tile-share-operands` chooses one, or makes it an ordinary product if no warpgroup's instruction
+    fits, as on AMD.
 
     ```mlir
     %d = tile.async_mma %p, %v, %c

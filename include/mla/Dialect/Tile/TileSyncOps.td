@@ -15,9 +15,9 @@ def Tile_WarpSpecializeOp : Tile_Op<"warp_specialize", [RecursiveMemoryEffects, 
     SingleBlock, NoTerminator, HasParent<"::mlir::func::FuncOp">]> {
   let summary = "Splits the workgroup into roles, which run at the same time";
   let description = [{
-    It ends the kernel, and holds a `tile.role` for each. They may use the scalars and pipes from
-    before it, and all other data passes between them through pipes. Every wave runs what comes
-    before it, and holds the whole of each tile there.
+    It ends the kernel, and holds a `tile.role` for each. They may use the scalars, buffers and
+    pipes from before it, and data passes between them only through pipes. Every wave runs what comes
+    before it; those beyond the kernel's `tile.waves` repeat the work of the first ones.
 
     ```mlir
     tile.warp_specialize {
@@ -74,7 +74,8 @@ def Tile_PipeOp : Tile_Op<"pipe"> {
   let summary = "An empty pipe of `depth` slots";
   let description = [{
     One role fills its slots in turn, and the same role, or each of some others, reads them all in
-    that order. A `staged` pipe stays within a role, and has two: one is in registers.
+    that order. A `staged` pipe stays within a role, and has two: one is in registers, and can be
+    acquired again once it has been waited for.
 
     ```mlir
     %kv = tile.pipe depth 4 : !tile.pipe<tensor<64x512xf8E4M3FN>>
@@ -237,7 +238,7 @@ def Tile_VoteOp : Tile_Op<"vote"> {
 
 def Tile_LeaderOp : Tile_Op<"leader", [RecursiveMemoryEffects, NoRegionArguments,
                                        SingleBlockImplicitTerminator<"YieldOp">]> {
-  let summary = "Runs scalar code in the workgroup's first thread alone";
+  let summary = "Runs scalar code in the first thread of the workgroup, or of its role";
   let description = [{
     Only that thread has the results. They reach the others through a `tile.local_store`.
 
@@ -308,7 +309,7 @@ def Tile_AwaitPreviousOp : Tile_Op<"await_previous"> {
 }
 
 def Tile_AdmitNextOp : Tile_Op<"admit_next"> {
-  let summary = "Lets the stream's next kernel start, once every workgroup has said so or ended";
+  let summary = "Programmatic dependent launch: lets the stream's next kernel start, once every workgroup has said so or ended";
   let description = [{
     ```mlir
     tile.admit_next
@@ -318,7 +319,7 @@ def Tile_AdmitNextOp : Tile_Op<"admit_next"> {
 }
 
 def Tile_PauseOp : Tile_Op<"pause"> {
-  let summary = "Gives way to other waves, in a loop that polls";
+  let summary = "Yields to other waves, in a loop that polls";
   let description = [{
     ```mlir
     tile.pause

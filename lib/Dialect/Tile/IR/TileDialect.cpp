@@ -2,6 +2,7 @@
 
 #include "mla/Dialect/Tile/Tile.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -327,6 +328,17 @@ MmaWaitOp coveringWait(AsyncMmaOp product) {
       return wait;
   }
   return nullptr;
+}
+
+bool continuesSum(OpOperand &use) {
+  auto next = dyn_cast<AsyncMmaOp>(use.getOwner());
+  return next && &use == &next.getCMutable() && use.get().hasOneUse() &&
+         next->getBlock() == use.get().getParentBlock();
+}
+
+void eraseUnusedOps(Operation *kernel) {
+  IRRewriter rewriter(kernel);
+  (void)runRegionDCE(rewriter, kernel->getRegions());
 }
 
 void setLaunchValue(Operation *kernel, StringRef name, int64_t value) {

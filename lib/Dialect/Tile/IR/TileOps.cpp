@@ -234,6 +234,9 @@ LogicalResult MmaOp::verify() {
   }
   if (failed(verifyProduct(*this)))
     return failure();
+  if (getTiling() && findTargetOf(*this) && getInstruction().isForGroups &&
+      getMatmulShape().shares > 1)
+    return emitOpError("expected one share for a warpgroup's instruction");
   if (std::optional<uint32_t> depth = getDepth();
       depth && (!isPowerOfTwo(*depth) || !getTiling() ||
                 llvm::any_of(getTiling()->getK(), [&](int k) { return k >= int64_t{*depth}; })))
@@ -382,7 +385,10 @@ LogicalResult LeaderOp::verifyRegions() {
   if (!llvm::equal(getBody()->getTerminator()->getOperandTypes(), getResultTypes()))
     return emitOpError("expected the region to yield the result types");
   WalkResult walk = getBody()->walk([](Operation *op) {
-    bool collective = isa<BarrierOp, VoteOp>(op) || llvm::any_of(op->getOperandTypes(), isTile);
+    bool collective =
+        isa<BarrierOp, VoteOp, MbarriersOp, PipeOp, MmaWaitOp, CommitCopiesOp, AwaitCopiesOp>(op) ||
+        llvm::any_of(op->getOperandTypes(),
+                     llvm::IsaPred<TensorType, SharedType, PipeType, MbarriersType>);
     return collective ? WalkResult(op->emitOpError("needs all threads, but the leader is alone"))
                       : WalkResult::advance();
   });

@@ -259,12 +259,14 @@ private:
 
   static bool canSink(Operation *op, Operation *anchor) {
     if (auto load = dyn_cast<LocalLoadOp>(op)) {
-      // A pipe's slot holds the same until it is released.
-      Operation *source = View::of(load.getBuffer()).root.getDefiningOp();
+      // A pipe's slot holds the same until it is released, unless its reader writes to it.
+      Value root = View::of(load.getBuffer()).root;
+      Operation *source = root.getDefiningOp();
       for (; isa_and_present<WaitOp>(source) && op != anchor; op = op->getNextNode())
         if (holds<ReleaseOp>(op->getNextNode()))
           return false;
-      return isa_and_present<FetchOp, WaitOp>(source);
+      return isa_and_present<FetchOp, WaitOp>(source) &&
+             llvm::none_of(accessesOf(root), llvm::IsaPred<LocalStoreOp>);
     }
     // A load from global memory stays, so that its latency passes while other work is done.
     return !isa<LoadOp>(op);

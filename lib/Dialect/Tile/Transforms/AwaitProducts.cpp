@@ -14,17 +14,11 @@ namespace mla {
 namespace {
 
 /// Whether this use of a product's result needs the product to have ended.
-bool needsSum(OpOperand &use) {
-  constexpr unsigned c = 2;
-  Operation *user = use.getOwner();
-  bool continues = isa<AsyncMmaOp>(user) && use.getOperandNumber() == c &&
-                   user->getBlock() == use.get().getParentBlock();
-  return !continues && !isa<MmaWaitOp>(user);
-}
+bool needsSum(OpOperand &use) { return !continuesSum(use) && !isa<MmaWaitOp>(use.getOwner()); }
 
 bool mustFollow(Operation *op, AsyncMmaOp product) {
   return op->hasTrait<OpTrait::IsTerminator>() ||
-         holds<BarrierOp, VoteOp, ReleaseOp, LocalStoreOp, scf::ForOp>(op) ||
+         holds<BarrierOp, VoteOp, ReleaseOp, LocalStoreOp, scf::ForOp, scf::WhileOp>(op) ||
          llvm::any_of(product->getUses(), [&](OpOperand &use) {
            return needsSum(use) && op->isAncestor(use.getOwner());
          });
@@ -77,17 +71,22 @@ void releaseEarly(ReleaseOp release) {
   };
   while (last && !usesPipe(last))
     last = last->getPrevNode();
-  auto wait = dyn_cast_or_null<WaitOp>(last);
-  if (!wait)
+  if (!isa_and_present<WaitOp>(last))
     return;
-  for (Value buffer : wait.getBuffers())
-    for (Operation *access : accessesOf(buffer)) {
-      Operation *end = block->findAncestorOpInBlock(*access);
-      if (auto product = dyn_cast<AsyncMmaOp>(end))
-        end = coveringWait(product);
-      if (last->isBeforeInBlock(end))
-        last = end;
-    }
+  // Until it is released, every wait gives the same slot.
+  for (Operation *user : release.getPipe().getUsers()) {
+    Operation *place = block->findAncestorOpInBlock(*user);
+    if (!isa<WaitOp>(user) || (place && release->isBeforeInBlock(place)))
+      continue;
+    for (Value buffer : user->getResults())
+      for (Operation *access : accessesOf(buffer)) {
+        Operation *end = block->findAncestorOpInBlock(*access);
+        if (auto product = dyn_cast_or_null<AsyncMmaOp>(end))
+          end = coveringWait(product);
+        if (end && last->isBeforeInBlock(end))
+          last = end;
+      }
+  }
   if (last->isBeforeInBlock(release))
     release->moveAfter(last);
 }

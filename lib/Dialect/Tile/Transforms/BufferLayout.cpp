@@ -30,6 +30,8 @@ FailureOr<SharedLayout> chooseLayout(AllocOp alloc) {
   SmallVector<Operation *> users = accessesOf(alloc);
   SmallVector<Layout> readers, writers;
   for (Operation *user : users) {
+    if (auto product = dyn_cast<AsyncMmaOp>(user); product && !product.getTiling())
+      return user->emitOpError("needs a tiling; run tile-share-operands first");
     if (isa<AsyncMmaOp>(user) || (isa<AsyncCopyOp, TmaCopyOp>(user) && alloc.getRing()))
       continue;
     if (!isa<LocalLoadOp, LocalStoreOp>(user))

@@ -3,7 +3,7 @@
 // barriers that tile-insert-barriers puts between the two. A large one goes in pieces, each of
 // which lives only briefly, so that tile-allocate-shared can let them take turns.
 
-#include "mla/Dialect/Tile/Builder.h"
+#include "Slices.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -34,6 +34,22 @@ Expr exchange(Expr source, const Layout &layout) {
   return isNarrow ? result.to(b.getIntegerType(bitsOf(element))).bitcast(element) : result;
 }
 
+/// Neighbouring small exchanges that do not depend on each other are all stored before the first is
+/// loaded, in whatever order their tiles were computed.
+void groupExchanges(Block *block) {
+  Operation *first = nullptr;
+  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*block)))
+    if (auto convert = dyn_cast<ConvertLayoutOp>(op);
+        convert && !layoutOf(convert).sameThreads(layoutOf(convert.getSource()))) {
+      if (tileBytes(convert.getType()) >= largeBufferBytes)
+        first = nullptr;
+      else if (!first || !computeBefore(convert.getSource(), first))
+        first = op;
+    } else if (!isMemoryEffectFree(op) || op->getNumRegions() > 0) {
+      first = nullptr;
+    }
+}
+
 void lower(ConvertLayoutOp op) {
   constexpr int pieceBytes = 16 << 10;
   Layout from = layoutOf(op.getSource()), to = layoutOf(op);
@@ -61,7 +77,11 @@ void lower(ConvertLayoutOp op) {
 }
 
 struct ExchangeLayouts : impl::ExchangeLayoutsBase<ExchangeLayouts> {
-  void runOnOperation() override { getOperation().walk(lower); }
+  void runOnOperation() override {
+    eraseUnusedOps(getOperation());
+    getOperation().walk(groupExchanges);
+    getOperation().walk(lower);
+  }
 };
 
 } // namespace

@@ -62,6 +62,13 @@ SmallVector<std::pair<Value, bool>> accessesBy(Operation *op) {
   return accesses;
 }
 
+bool needsBarrier(const Unordered &state, Value buffer, bool isWrite) {
+  auto meets = [&](Value other) {
+    return conflicts(View::of(buffer).root, View::of(other).root) && !areApart(buffer, other);
+  };
+  return llvm::any_of(state.written, meets) || (isWrite && llvm::any_of(state.read, meets));
+}
+
 /// Calls `order` before each access that needs a barrier.
 void visit(Operation *op, Unordered &state, function_ref<void(Operation *)> order) {
   auto visitRegions = [&](Unordered &all, function_ref<void(Operation *)> action) {
@@ -89,13 +96,23 @@ void visit(Operation *op, Unordered &state, function_ref<void(Operation *)> orde
     return state.include(own);
   }
 
+  if (auto all = dyn_cast<WarpSpecializeOp>(op)) {
+    // A barrier within a role would not wait for the other waves that ran the opening.
+    op->walk([&](Operation *each) {
+      for (auto [buffer, isWrite] : accessesBy(each))
+        isNeeded |= needsBarrier(state, buffer, isWrite);
+    });
+    if (isNeeded)
+      order(op);
+    for (Operation &role : *all.getBody())
+      visit(&role, state = {}, order);
+    return;
+  }
+
   if (isa<BarrierOp, VoteOp>(op))
     state = {};
   for (auto [buffer, isWrite] : accessesBy(op)) {
-    auto meets = [&, buffer = buffer](Value other) {
-      return conflicts(View::of(buffer).root, View::of(other).root) && !areApart(buffer, other);
-    };
-    if (llvm::any_of(state.written, meets) || (isWrite && llvm::any_of(state.read, meets))) {
+    if (needsBarrier(state, buffer, isWrite)) {
       order(op);
       state = {};
     }
@@ -113,8 +130,12 @@ bool isAccessedBy(Value buffer) {
 /// A fence follows the last of a run of stores, and the last wait before a product reads what
 /// threads have copied.
 void fenceOperands(func::FuncOp kernel) {
-  auto fenceAt = [](Operation *op) {
-    if (!isa<FenceOp>(op))
+  auto isFence = [](Operation *op) {
+    auto fence = dyn_cast<FenceOp>(op);
+    return fence && fence.getKind() == FenceKind::Operands;
+  };
+  auto fenceAt = [&](Operation *op) {
+    if (!isFence(op))
       tile::Builder(op).make<FenceOp>(FenceKind::Operands);
   };
   auto storesOperand = [](Operation *op) {
@@ -125,12 +146,15 @@ void fenceOperands(func::FuncOp kernel) {
     if (storesOperand(op)) {
       Operation *next = op->getNextNode();
       while (next->getNextNode() &&
-             (isMemoryEffectFree(next) || isa<AllocOp, LocalStoreOp>(next)) && !storesOperand(next))
+             (isOpTriviallyDead(next) || isMemoryEffectFree(next) ||
+              isa<AllocOp, LocalStoreOp>(next)) &&
+             !storesOperand(next))
         next = next->getNextNode();
       if (!storesOperand(next))
         fenceAt(next);
     } else if (isa<AsyncMmaOp>(op) && llvm::any_of(op->getOperands(), isAccessedBy<AsyncCopyOp>)) {
-      while (op->getPrevNode() && !holds<MbarrierWaitOp, BarrierOp>(op->getPrevNode()))
+      while (!isFence(op) && op->getPrevNode() &&
+             !holds<MbarrierWaitOp, BarrierOp>(op->getPrevNode()))
         op = op->getPrevNode();
       fenceAt(op);
     }
@@ -173,7 +197,8 @@ bool steersWavesApart(Operation *op, DenseSet<Operation *> &seen) {
   SmallVector<Value> inputs(op->getOperands());
   for (Region &region : op->getRegions())
     for (Block &block : region)
-      llvm::append_range(inputs, block.getTerminator()->getOperands());
+      if (block.mightHaveTerminator())
+        llvm::append_range(inputs, block.getTerminator()->getOperands());
   return llvm::any_of(inputs, [&](Value input) { return variesByWave(input, seen); });
 }
 
@@ -185,11 +210,12 @@ struct InsertBarriers : impl::InsertBarriersBase<InsertBarriers> {
     if (!getOperation().isExternal() && failed(awaitPrevious(getOperation())))
       return signalPassFailure();
     getOperation().walk([&](Operation *barrier) {
-      if (!isa<BarrierOp, VoteOp>(barrier))
+      if (!isa<BarrierOp, VoteOp, MbarrierArriveOp, AsyncMmaOp>(barrier))
         return;
       for (Operation *op = barrier->getParentOp(); op != getOperation(); op = op->getParentOp())
         if (DenseSet<Operation *> seen; steersWavesApart(op, seen)) {
-          op->emitOpError("needs a barrier, but not all waves may take it");
+          op->emitOpError("needs ") << (isa<AsyncMmaOp>(barrier) ? "a warpgroup" : "a barrier")
+                                    << ", but not all waves may take it";
           return signalPassFailure();
         }
     });

@@ -75,8 +75,30 @@ SmallVector<Op> writesTo(AcquireOp acquire) {
   return writes;
 }
 
-/// Rows that no copy instruction fits are loaded before the slot is free, and stored last.
-void copyThroughRegisters(AcquireOp acquire) {
+bool onlyCopies(AcquireOp acquire) {
+  return llvm::all_of(acquire->getUsers(), llvm::IsaPred<AsyncCopyOp>);
+}
+
+/// Within a role nobody reads a slot before the next wait, so a store to it can be left until then.
+/// Null if the copy is not the only access, or stands deeper than in one branch.
+Operation *latestStore(AcquireOp acquire, AsyncCopyOp copy) {
+  Operation *place = acquire->getBlock()->findAncestorOpInBlock(*copy);
+  auto branch = dyn_cast<scf::IfOp>(place);
+  if (!copy.getBuffer().hasOneUse() || copy.getBuffer().getDefiningOp() != acquire ||
+      (place != copy && (!branch || branch.thenBlock() != copy->getBlock())))
+    return nullptr;
+  SmallVector<WaitOp> waits = usersOf<WaitOp>(acquire.getPipe());
+  auto waitsIn = [&](Operation *op) {
+    return llvm::any_of(waits, [&](WaitOp wait) { return op->isAncestor(wait); });
+  };
+  while (place->getNextNode() && !waitsIn(place))
+    place = place->getNextNode();
+  return place->isAncestor(copy) ? nullptr : place;
+}
+
+/// Rows that no copy instruction fits are loaded before the slot is free, and stored as late as
+/// they can be, since the store waits for the load.
+void copyThroughRegisters(AcquireOp acquire, bool isLocal) {
   for (AsyncCopyOp op : writesTo<AsyncCopyOp>(acquire)) {
     if (CopyPlan::of(op).bytes > 0)
       continue;
@@ -86,9 +108,17 @@ void copyThroughRegisters(AcquireOp acquire) {
     while (isa<AsyncCopyOp, TmaCopyOp>(last->getNextNode()))
       last = last->getNextNode();
     tile::Builder b(first);
-    Expr staged = Staging{op}.load(b);
-    b.setInsertionPointAfter(last);
-    Staging::store(staged, op.getBuffer());
+    Expr staged = Staging{op}.load(b), isCopied;
+    Operation *latest = isLocal ? latestStore(acquire, op) : nullptr;
+    if (latest && op->getBlock() != acquire->getBlock()) {
+      scf::IfOp branch = withMoreResults(cast<scf::IfOp>(op->getParentOp()), staged.getType());
+      b.setInsertionPoint(branch.elseYield());
+      branch.elseYield().getResultsMutable().append(b.zero(staged.getType()));
+      branch.thenYield().getResultsMutable().append(staged);
+      staged = b(branch.getResults().back()), isCopied = b(branch.getCondition());
+    }
+    b.setInsertionPoint(latest ? latest : last->getNextNode());
+    b.when(isCopied, [&] { Staging::store(staged, op.getBuffer()); });
     op.erase();
   }
 }
@@ -118,8 +148,8 @@ public:
           "stays within a role, so it must stand in it, and take no tile.tma_copy");
     if (!pipe.getStaged())
       for (AcquireOp acquire : acquires)
-        copyThroughRegisters(acquire);
-    else if (!isLocal || depth != 2 || any<LocalStoreOp>())
+        copyThroughRegisters(acquire, isLocal);
+    else if (!isLocal || depth != 2 || !llvm::all_of(acquires, onlyCopies))
       return pipe.emitOpError("is staged, so it must stay within a role, have two slots, and be "
                               "filled by copies");
 
@@ -142,6 +172,7 @@ private:
   SmallVector<AcquireOp> acquires = usersOf<AcquireOp>(pipe);
   int laterLoads = otherLoads(); ///< Counted before any pipe is lowered.
   SmallVector<Value> rings;
+  bool fits = true; ///< Whether each op finds the slot that it needs.
 
   template <typename Op>
   bool any() {
@@ -185,7 +216,6 @@ private:
     // A later run of an enclosing loop refills the slots.
     if (pipe->getParentOfType<LoopLikeOpInterface>())
       b.make<BarrierOp>();
-    bool fits = true;
     auto visit = [&](tile::Builder &b, Operation *op, PipeState &state) {
       Expr next = b(state.values[0]);
       if (isa<AcquireOp>(op)) {
@@ -205,13 +235,19 @@ private:
         state.isReleased = false;
         giveSlot(b, op, after(next, depth - state.count));
       } else {
+        fits &= state.count > 0;
         --state.count, state.isReleased = true;
       }
     };
+    return walkOwnRole(state, visit);
+  }
+
+  LogicalResult walkOwnRole(const PipeState &state,
+                            function_ref<void(tile::Builder &, Operation *, PipeState &)> visit) {
     if (failed(walkPipe(*pipe->getBlock(), state, ops, "slots in a pipe", visit)))
       return failure();
     if (!fits)
-      return pipe.emitOpError("is acquired when it is full, or waited for when it is empty");
+      return pipe.emitOpError("is acquired when it is full, or read when it is empty");
     return success();
   }
 
@@ -226,7 +262,7 @@ private:
     return loads;
   }
 
-  /// The state is the tiles of the slot in registers.
+  /// The state is the tiles of the slot in registers, and whether they have been committed.
   LogicalResult throughRegisters() {
     PipeState state;
     state.values.resize(pipe.getType().getTiles().size());
@@ -247,6 +283,8 @@ private:
     auto visit = [&](tile::Builder &b, Operation *op, PipeState &state) {
       if (auto copy = dyn_cast<AsyncCopyOp>(op))
         state.values[indexOf(copy)] = Staging{copy}.load(b);
+      fits &= isa<ReleaseOp>(op) || state.count == isa<WaitOp>(op);
+      state.count += isa<CommitOp>(op) - isa<WaitOp>(op);
       if (!isa<WaitOp>(op))
         return;
       // One wait for them all takes the place of one for each load.
@@ -258,7 +296,7 @@ private:
         buffer.replaceAllUsesWith(own);
       }
     };
-    return walkPipe(*pipe->getBlock(), state, ops, "", visit);
+    return walkOwnRole(state, visit);
   }
 
   /// Each role's state is its slot and the parity of its round, and the bytes that it is to
@@ -274,7 +312,8 @@ private:
         depth, waves * (hasCopies * targetOf(pipe).waveSize + hasOthers), IntegerAttr());
     Value empty = b.make<MbarriersOp>(depth, readerWaves, IntegerAttr());
     Operation *roles = writer->getParentOp();
-    if (!isa<BarrierOp>(roles->getPrevNode()))
+    if (llvm::none_of(llvm::make_range(pipe->getIterator(), roles->getIterator()),
+                      llvm::IsaPred<BarrierOp>))
       tile::Builder(roles).make<BarrierOp>();
 
     DenseSet<Operation *> walked = ops;

@@ -53,25 +53,15 @@ struct Walker {
     return requireSame(loop, state.count, inside.count);
   }
 
-  LogicalResult walk(scf::IfOp old, PipeState &state) {
-    Builder b(old);
-    SmallVector<Type> types(old.getResultTypes());
-    llvm::append_range(types, ValueRange(state.values).getTypes());
-    auto branch = b.make<scf::IfOp>(types, old.getCondition());
+  LogicalResult walk(scf::IfOp branch, PipeState &state) {
+    branch = withMoreResults(branch, ValueRange(state.values).getTypes());
     std::array<PipeState, 2> ends{state, state};
-    for (auto [region, original, end] : llvm::zip(branch.getRegions(), old.getRegions(), ends)) {
-      region->takeBody(*original);
-      if (region->empty()) {
-        b.createBlock(region);
-        b.make<scf::YieldOp>();
-      }
+    for (auto [region, end] : llvm::zip(branch.getRegions(), ends)) {
       if (failed(walk(region->front(), end)))
         return failure();
       Operation *yield = region->front().getTerminator();
       yield->insertOperands(yield->getNumOperands(), end.values);
     }
-    old->replaceAllUsesWith(branch.getResults().take_front(old.getNumResults()));
-    old.erase();
     state = {branch.getResults().take_back(state.values.size()), ends[0].count,
              ends[0].isReleased || ends[1].isReleased};
     return requireSame(branch, ends[0].count, ends[1].count);
@@ -79,6 +69,23 @@ struct Walker {
 };
 
 } // namespace
+
+scf::IfOp withMoreResults(scf::IfOp old, TypeRange types) {
+  Builder b(old);
+  SmallVector<Type> all(old.getResultTypes());
+  llvm::append_range(all, types);
+  auto branch = b.make<scf::IfOp>(all, old.getCondition());
+  for (auto [region, original] : llvm::zip(branch.getRegions(), old.getRegions())) {
+    region->takeBody(*original);
+    if (region->empty()) {
+      b.createBlock(region);
+      b.make<scf::YieldOp>();
+    }
+  }
+  old->replaceAllUsesWith(branch.getResults().take_front(old.getNumResults()));
+  old.erase();
+  return branch;
+}
 
 LogicalResult walkPipe(Block &block, PipeState state, const DenseSet<Operation *> &ops,
                        StringRef counted,

@@ -16,6 +16,9 @@ struct PipeState {
   bool isReleased = false;
 };
 
+/// Replaces a branch by one with further results, which its yields do not give yet.
+mlir::scf::IfOp withMoreResults(mlir::scf::IfOp branch, mlir::TypeRange types);
+
 /// Calls `visit` with each of `ops`, in the program's order, and with a builder that stands before
 /// it. `visit` must erase none. `counted` says what the state's count is, for a diagnostic.
 mlir::LogicalResult

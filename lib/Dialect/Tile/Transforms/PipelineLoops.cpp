@@ -10,7 +10,6 @@
 #include "LoopSlice.h"
 #include "mla/Passes.h"
 #include "mlir/IR/Dominance.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/ControlFlowSinkUtils.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 
@@ -53,6 +52,12 @@ struct Cursor {
     return other;
   }
 };
+
+LogicalResult requireSignedWords(scf::ForOp loop) {
+  if (!loop.getInductionVar().getType().isInteger(32) || loop.getUnsignedCmp())
+    return loop.emitOpError("must count in signed i32 to be pipelined");
+  return success();
+}
 
 void yieldLast(scf::ForOp loop, ValueRange values) {
   Operation *yield = loop.getBody()->getTerminator();
@@ -101,7 +106,6 @@ public:
     if (outer)
       finishOuter(count);
     inner->removeAttr(slotsAttrName);
-    inner->removeAttr(nonEmptyAttrName);
     tidy();
     return success();
   }
@@ -122,8 +126,8 @@ private:
   LogicalResult analyze() {
     if (inner->hasAttr(nonEmptyAttrName))
       outer = dyn_cast<scf::ForOp>(inner->getParentOp());
-    if (outer && !outer.getInductionVar().getType().isInteger(32))
-      return outer.emitOpError("must count in i32 to be pipelined");
+    if (outer && failed(requireSignedWords(outer)))
+      return failure();
     lookaheads = llvm::to_vector(inner.getOps<LookaheadOp>());
     SmallVector<Value> operands;
     for (Operation &op : *inner.getBody())
@@ -294,10 +298,7 @@ private:
 
   /// Of the loop's own reads of the indices, those that are left serve rare branches.
   void tidy() {
-    b.kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-      if (isOpTriviallyDead(op))
-        op->erase();
-    });
+    eraseUnusedOps(b.kernel);
     DominanceInfo dominance;
     DenseSet<Operation *> ofAddresses(addressSlice.ops.begin(), addressSlice.ops.end());
     inner.walk<WalkOrder::PreOrder>([&](scf::IfOp branch) {
@@ -435,9 +436,11 @@ LogicalResult pipeline(scf::ForOp loop) {
   int64_t slots = given ? given.getInt() : isStaged ? 2 : defaultSlots;
   if (slots < 2 || slots > maxSlots)
     return loop.emitOpError("expected 2 to ") << maxSlots << " slots, but got " << slots;
-  if (!loop.getInductionVar().getType().isInteger(32))
-    return loop.emitOpError("must count in i32 to be pipelined");
+  if (failed(requireSignedWords(loop)))
+    return failure();
   for (FetchOp fetch : fetches) {
+    if (!llvm::all_of(accessesOf(fetch), llvm::IsaPred<LocalLoadOp, AsyncMmaOp>))
+      return fetch.emitOpError("can only be read, by loads and products");
     if (!hasLayout(fetch.getOffsets().getType()))
       return fetch.emitOpError("needs layouts; run tile-assign-layouts first");
     if (fetch.getStaged() != isStaged || fetch.getSlots())
@@ -454,6 +457,7 @@ struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
   void runOnOperation() override {
     if (failed(requireTarget(getOperation())))
       return signalPassFailure();
+    eraseUnusedOps(getOperation());
     while (true) {
       FetchOp fetch;
       getOperation().walk([&](FetchOp each) { fetch = fetch ? fetch : each; });

@@ -16,33 +16,64 @@ namespace mla {
 
 namespace {
 
-/// For a product that names none: every bit plays itself, and further warpgroups go along the side
-/// that the instruction repeats. A chip with no such instruction gets an ordinary product.
-void chooseTiling(AsyncMmaOp op) {
+/// Every bit plays itself. Further warpgroups go along the side that the instruction repeats, or
+/// else along the one that their waves `split`. Null if the product is too small for that.
+TilingAttr groupTiling(AsyncMmaOp op, Dim split, int waves) {
   const TargetInfo &target = targetOf(op);
-  MatmulShape shape = op.getMatmulShape();
-  Dim split = isTile(op.getB().getType()) ? DimN : DimM, other = split == DimM ? DimN : DimM;
   std::optional<ElementType> type = elementTypeOf(op.getA().getType());
   const MatrixInstruction *instruction = type ? target.findGroupMatrix(*type, split) : nullptr;
-  int groups = (1 << threadsOf(op).waveBits) / target.groupWaves;
-  tile::Builder b(op);
-  if (!instruction || groups == 0 ||
-      shape.size[split] < target.groupWaves * instruction->atom.size[split]) {
-    auto tileOf = [&](Value each) { return isTile(each.getType()) ? b(each) : b.localLoad(each); };
-    Expr left = tileOf(op.getA()), right = tileOf(op.getB());
-    Expr c = b(op.getC()).slice({shape.size[DimM], shape.size[DimN]}, 0, op.getColumn());
-    c = b(b.make<MmaOp>(c.getType(), left, right, c, Value(), op.getTransposed(), TilingAttr(),
-                        false, IntegerAttr(), IntegerAttr()));
-    op.replaceAllUsesWith(Value(b(op.getC()).insert(c, 0, op.getColumn())));
-    return op.erase();
-  }
+  Dim other = split == DimM ? DimN : DimM;
+  if (!instruction || waves < target.groupWaves || isTile(op.getOperand(other).getType()))
+    return {};
+  MatmulShape shape = op.getMatmulShape();
+  const std::array<int, 3> &atom = instruction->atom.size;
+  int across = std::clamp(shape.size[other] / atom[other], 1, waves / target.groupWaves);
   Tiling tiling;
   for (Dim dim : {DimM, DimN, DimK})
-    tiling.atom[dim] = powers(1, instruction->atom.size[dim]);
-  int first = instruction->atom.size[split];
-  tiling.addWaves(split, powers(first, first * target.groupWaves));
-  tiling.addWaves(other, powers(shape.size[other] / groups, shape.size[other]));
-  op.setTilingAttr(TilingAttr::get(op.getContext(), instruction->name, tiling));
+    tiling.atom[dim] = powers(1, atom[dim]);
+  tiling.addWaves(split, powers(atom[split], atom[split] * waves / across));
+  tiling.addWaves(other, powers(shape.size[other] / across, shape.size[other]));
+  if (!tiling.check(instruction->atom, shape).empty())
+    return {};
+  return TilingAttr::get(op.getContext(), instruction->name, tiling);
+}
+
+/// For a product that names none. If no warpgroup's instruction fits, it becomes an ordinary one.
+void chooseTiling(AsyncMmaOp op) {
+  tile::Builder b(op);
+  b.role = op->getAttrOfType<RoleAttr>(roleAttrName);
+  for (Dim split : {DimM, DimN})
+    if (TilingAttr tiling = groupTiling(op, split, 1 << b.threads().waveBits))
+      return op.setTilingAttr(tiling);
+  MatmulShape shape = op.getMatmulShape();
+  auto tileOf = [&](Value each) { return isTile(each.getType()) ? b(each) : b.localLoad(each); };
+  Expr left = tileOf(op.getA()), right = tileOf(op.getB());
+  Expr c = b(op.getC()).slice({shape.size[DimM], shape.size[DimN]}, 0, op.getColumn());
+  c = b(b.make<MmaOp>(c.getType(), left, right, c, Value(), op.getTransposed(), TilingAttr(), false,
+                      IntegerAttr(), IntegerAttr()));
+  op.replaceAllUsesWith(Value(b(op.getC()).insert(c, 0, op.getColumn())));
+  op.erase();
+}
+
+/// The load whose buffer still holds `tile`, or the whole that it is a slice of, when `product`
+/// runs; else null. A product that stands after the slot's release moves before that, if it can.
+LocalLoadOp findInPlace(Value tile, MmaOp product) {
+  auto slice = tile.getDefiningOp<SliceOp>();
+  auto load = (slice ? slice.getSource() : tile).getDefiningOp<LocalLoadOp>();
+  Value root = load ? View::of(load.getBuffer()).root : tile;
+  auto wait = root.getDefiningOp<WaitOp>();
+  if (!wait)
+    return isa_and_present<FetchOp, TmaFetchOp, HandoffOp>(root.getDefiningOp()) ? load : nullptr;
+  if (llvm::any_of(accessesOf(root), llvm::IsaPred<LocalStoreOp>))
+    return nullptr;
+  Block *block = load->getBlock();
+  for (Operation *user : wait.getPipe().getUsers())
+    if (Operation *place = block->findAncestorOpInBlock(*user);
+        isa<ReleaseOp>(user) && place && load->isBeforeInBlock(place) &&
+        !block->findAncestorOpInBlock(*product)->isBeforeInBlock(place) &&
+        (product->getBlock() != block || !computeBefore(product, place)))
+      return nullptr;
+  return load;
 }
 
 class Sharing {
@@ -58,7 +89,7 @@ public:
     auto operand = [&](int which, Shape block, int row, int column) -> Value {
       Value tile = op.getOperand(which);
       return which == inRegisters ? b(tile).slice(block, row, column)
-                                  : subview(b, bufferOf(b, tile), block, row, column);
+                                  : subview(b, bufferOf(b, tile, op), block, row, column);
     };
     for (int k = 0; k < whole; k += depth)
       for (int n = 0; n < shape.size[DimN]; n += width) {
@@ -75,12 +106,9 @@ public:
 private:
   DenseMap<Value, Value> buffers;
 
-  Value bufferOf(tile::Builder &b, Value tile) {
+  Value bufferOf(tile::Builder &b, Value tile, MmaOp product) {
     auto slice = tile.getDefiningOp<SliceOp>();
-    Value whole = slice ? slice.getSource() : tile;
-    // These buffers never change.
-    if (auto load = whole.getDefiningOp<LocalLoadOp>();
-        load && isa_and_present<FetchOp, TmaFetchOp, HandoffOp>(load.getBuffer().getDefiningOp()))
+    if (LocalLoadOp load = findInPlace(tile, product))
       return slice ? subview(b, load.getBuffer(), shapeOf(tile), slice.getRow(), slice.getColumn())
                    : load.getBuffer();
     auto [known, isNew] = buffers.try_emplace(tile);
@@ -144,6 +172,7 @@ struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
     func::FuncOp kernel = getOperation();
     if (failed(requireTarget(kernel)))
       return signalPassFailure();
+    eraseUnusedOps(kernel);
     kernel.walk([](AsyncMmaOp op) {
       if (!op.getTiling())
         chooseTiling(op);
@@ -159,6 +188,10 @@ struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
       if (op.getTiling() && op.getInstruction().isForGroups)
         products.push_back(op);
     });
+    // Products move first, since they can move only while those before them are pure.
+    for (MmaOp op : products)
+      for (Value operand : {op.getA(), op.getB()})
+        findInPlace(operand, op);
     Sharing sharing;
     for (MmaOp op : products)
       sharing.share(op);

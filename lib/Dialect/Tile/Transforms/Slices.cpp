@@ -1,4 +1,5 @@
 #include "Slices.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -116,6 +117,24 @@ Value subview(Builder &b, Value buffer, Shape block, int row, int column) {
   auto type = b.getType<SharedType>(tileType(block, elementOf(buffer)), 1,
                                     cast<SharedType>(buffer.getType()).getLayout());
   return b.make<SubviewOp>(type, buffer, row, column);
+}
+
+bool computeBefore(Value value, Operation *anchor) {
+  BackwardSliceOptions options([&](Operation *op) {
+    return op->getBlock() == anchor->getBlock() && !op->isBeforeInBlock(anchor);
+  });
+  options.inclusive = options.omitBlockArguments = true;
+  options.omitUsesFromAbove = false;
+  SetVector<Operation *> sources;
+  if (Operation *op = value.getDefiningOp())
+    (void)getBackwardSlice(op, &sources, options);
+  if (sources.contains(anchor) || !llvm::all_of(sources, isMemoryEffectFree))
+    return false;
+  SmallVector<Operation *> ordered = sources.takeVector();
+  llvm::sort(ordered, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *op : ordered)
+    op->moveBefore(anchor);
+  return true;
 }
 
 void fuseSlices(func::FuncOp kernel) {

@@ -88,11 +88,64 @@ SmallVector<Parcel> parcelsIn(Operation *scope) {
   return llvm::to_vector(llvm::make_second_range(parcels));
 }
 
+/// Tiles that cross between roles by any other way than a pipe would not be ordered.
+LogicalResult checkOwnData(WarpSpecializeOp all) {
+  RoleOp main = *all.getOps<RoleOp>().begin();
+  bool ordersGlobal = false;
+  main.walk([&](BarrierOp barrier) { ordersGlobal |= barrier.getGlobal(); });
+  WalkResult walk = all.walk([&](Operation *op) -> WalkResult {
+    auto role = op->getParentOfType<RoleOp>();
+    if (isa<UnrealizedConversionCastOp>(op) &&
+        !llvm::any_of(op->getOperandTypes(), llvm::IsaPred<PipeType>))
+      return emitError(op->getLoc(), "the role '")
+             << role.getRole().getName()
+             << "' needs what another one does here; only a tile.handoff passes data between them";
+    if (auto load = dyn_cast<LoadOp>(op);
+        load && !load.getConstant() && ordersGlobal && role != main)
+      return op->emitOpError("must be constant: no barrier orders it with another role's stores");
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+/// Whether one pipe can serve for both: they have the same ends, and no role holds a slot of each.
+bool canShare(PipeOp first, PipeOp second) {
+  auto endsOf = [](PipeOp pipe) {
+    DenseSet<std::pair<Operation *, OperationName>> ends;
+    for (Operation *user : pipe->getUsers())
+      ends.insert({user->getParentOfType<RoleOp>(), user->getName()});
+    return ends;
+  };
+  for (Operation *one : first->getUsers())
+    for (Operation *other : second->getUsers())
+      if (isa<WaitOp>(one) && isa<WaitOp>(other) &&
+          (one->getBlock()->findAncestorOpInBlock(*other) ||
+           other->getBlock()->findAncestorOpInBlock(*one)))
+        return false;
+  return first.getType() == second.getType() && first.getDepth() == second.getDepth() &&
+         endsOf(first) == endsOf(second);
+}
+
+/// Loops that follow each other share a pipe where they can, and so its memory.
+void sharePipes(func::FuncOp kernel) {
+  SmallVector<PipeOp> kept;
+  for (PipeOp pipe : llvm::to_vector(llvm::reverse(kernel.front().getOps<PipeOp>()))) {
+    PipeOp *other = llvm::find_if(kept, [&](PipeOp each) { return canShare(each, pipe); });
+    if (other == kept.end()) {
+      kept.push_back(pipe);
+      continue;
+    }
+    pipe.replaceAllUsesWith(other->getResult());
+    pipe.erase();
+  }
+}
+
 class Specializer {
 public:
   explicit Specializer(func::FuncOp kernel) : kernel(kernel), b(kernel) {}
 
   LogicalResult run() {
+    eraseUnusedOps(kernel);
     SetVector<RoleAttr> roles;
     kernel.walk([&](Operation *op) {
       for (RoleAttr role : {senderOf(op), op->getAttrOfType<RoleAttr>(roleAttrName)})
@@ -110,13 +163,14 @@ public:
     // All waves run the opening that only computes, and roles take the scalars from it.
     Block &body = kernel.front();
     auto rest = llvm::find_if(body.without_terminator(), [](Operation &op) {
-      return hasEffect(&op) || holds<FetchOp, TmaFetchOp, HandoffOp>(&op);
+      return (hasEffect(&op) && !isa<AwaitPreviousOp, AdmitNextOp>(op)) ||
+             holds<FetchOp, TmaFetchOp, HandoffOp>(&op);
     });
     SmallVector<Operation *> program, own;
     for (Operation &op : body.without_terminator())
       if (!op.isBeforeInBlock(&*rest))
         program.push_back(&op), own.push_back(&op);
-      else if (llvm::any_of(op.getResultTypes(), llvm::IsaPred<TensorType, SharedType>))
+      else if (llvm::any_of(op.getResultTypes(), llvm::IsaPred<TensorType, SharedType, PipeType>))
         program.push_back(&op);
 
     b.setInsertionPoint(body.getTerminator());
@@ -137,7 +191,10 @@ public:
     for (RoleOp role : all.getOps<RoleOp>())
       keepOwnEffects(role);
     eraseDeadCode(kernel);
+    if (failed(checkOwnData(all)))
+      return failure();
     all.walk([&](UnrealizedConversionCastOp standIn) { receive(standIn); });
+    sharePipes(kernel);
     return success();
   }
 
@@ -145,48 +202,56 @@ private:
   func::FuncOp kernel;
   tile::Builder b;
   RoleAttr main;
-  /// Loops that follow each other share a pipe where they can.
-  DenseMap<std::tuple<Type, Attribute, int>, Value> pipes;
+  /// One for each parcel. Every role has them in the same order.
+  SmallVector<Value> pipes;
 
-  Value pipeOf(const Parcel &parcel) {
+  Value makePipe(const Parcel &parcel) {
     SmallVector<Type> tiles;
     for (Operation *op : parcel)
       for (Type buffer : op->getResultTypes())
         tiles.push_back(cast<SharedType>(buffer).getTile());
-    auto type = b.getType<PipeType>(tiles);
-    int depth = depthOf(parcel.front());
-    Value &pipe = pipes[{type, senderOf(parcel.front()), depth}];
-    if (!pipe) {
-      OpBuilder::InsertionGuard guard(b);
-      b.setInsertionPointToStart(&kernel.front());
-      pipe = b.make<PipeOp>(type, depth);
+    b.setInsertionPointToStart(&kernel.front());
+    return b.make<PipeOp>(b.getType<PipeType>(tiles), depthOf(parcel.front()));
+  }
+
+  /// Erases another role's op. Whatever it gives or writes gets a stand-in, which must end up
+  /// unused.
+  void leaveOut(Operation *op) {
+    SmallVector<Value> lost(op->getResults());
+    if (auto store = dyn_cast<LocalStoreOp>(op))
+      if (auto alloc = View::of(store.getBuffer()).root.getDefiningOp<AllocOp>())
+        lost.push_back(alloc);
+    for (Value value : lost) {
+      b.setInsertionPointAfterValue(value);
+      value.replaceAllUsesWith(
+          UnrealizedConversionCastOp::create(b, op->getLoc(), value.getType(), ValueRange())
+              .getResult(0));
     }
-    return pipe;
+    op->erase();
   }
 
   void keepOwnEffects(RoleOp role) {
+    SmallVector<Operation *> foreign;
     role.getBody()->walk([&](Operation *op) {
       auto named = dyn_cast_or_null<RoleAttr>(op->removeAttr(roleAttrName));
-      if ((named ? named : main) == role.getRole() || isa<scf::ForOp, scf::IfOp>(op) ||
-          !hasEffect(op) || op->getParentOfType<LeaderOp>())
-        return;
-      // Only other effects of that role use the results, so any value will do.
-      b.setInsertionPoint(op);
-      for (Value result : op->getResults())
-        result.replaceAllUsesWith(b.zero(result.getType()));
-      op->erase();
+      if ((named ? named : main) != role.getRole() && hasEffect(op) &&
+          !isa<scf::SCFDialect>(op->getDialect()) && !isa<AwaitPreviousOp>(op) &&
+          !op->getParentOfType<LeaderOp>())
+        foreign.push_back(op);
     });
-    for (const Parcel &parcel : parcelsIn(role))
+    llvm::for_each(foreign, [&](Operation *op) { leaveOut(op); });
+    for (auto [i, parcel] : llvm::enumerate(parcelsIn(role))) {
+      if (i == pipes.size())
+        pipes.push_back(makePipe(parcel));
       if (senderOf(parcel.front()) == role.getRole())
-        send(parcel);
-      else
-        hold(parcel);
+        send(parcel, pipes[i]);
+      hold(parcel, pipes[i]);
+    }
   }
 
   /// A role waits for a parcel only if it uses it, so until that is known it gets a pure stand-in.
-  void hold(const Parcel &parcel) {
+  void hold(const Parcel &parcel, Value pipe) {
     b.setInsertionPoint(parcel.front());
-    Value pipe = pipeOf(parcel);
     SmallVector<Type> types = cast<PipeType>(pipe.getType()).getBuffers();
     auto standIn = b.make<UnrealizedConversionCastOp>(types, pipe);
     ValueRange buffers = standIn.getResults();
@@ -197,9 +262,8 @@ private:
     }
   }
 
-  void send(const Parcel &parcel) {
+  void send(const Parcel &parcel, Value pipe) {
     b.setInsertionPoint(parcel.back());
-    Value pipe = pipeOf(parcel);
     auto acquire = b.make<AcquireOp>(cast<PipeType>(pipe.getType()).getBuffers(), pipe);
     for (auto [op, buffer] : llvm::zip(parcel, acquire.getBuffers()))
       if (auto fetch = dyn_cast<FetchOp>(op))
@@ -216,7 +280,6 @@ private:
       commitLate(handoff, pipe);
     else
       b.make<CommitOp>(pipe);
-    hold(parcel);
   }
 
   /// The last product gives the reader time to wake up.

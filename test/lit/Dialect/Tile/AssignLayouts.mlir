@@ -109,6 +109,42 @@ func.func @f(%t: tensor<4x4xf32>)
 
 // -----
 
+func.func @f(%c: i1) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  // expected-error @+1 {{names a role; run tile-specialize-warps first}}
+  %any = tile.vote %c {tile.role = #tile.role<"other", waves = 4>}
+  return
+}
+
+// -----
+
+func.func @f(%b: !tile.shared<tensor<64x64xf16>>)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %c = arith.constant dense<0.0> : tensor<64x64xf32>
+  // expected-error @+1 {{needs a tiling; run tile-share-operands first}}
+  %d = tile.async_mma %b, %b, %c
+      : !tile.shared<tensor<64x64xf16>>, !tile.shared<tensor<64x64xf16>> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+// A read of a pipe's slot moves to its use, but not past a store to that slot.
+// CHECK-LABEL: @overwritten
+// CHECK: tile.local_load
+// CHECK: tile.local_store
+func.func @overwritten(%pipe: !tile.pipe<tensor<1x32xi32>>, %p: !llvm.ptr<1>)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
+  %slot = tile.wait %pipe : !tile.pipe<tensor<1x32xi32>>
+  %old = tile.local_load %slot : !tile.shared<tensor<1x32xi32>> -> tensor<1x32xi32>
+  %new = tile.iota : tensor<1x32xi32>
+  tile.local_store %new, %slot : tensor<1x32xi32> -> !tile.shared<tensor<1x32xi32>>
+  %start = tile.iota : tensor<1x1xi32>
+  tile.store %old : tensor<1x32xi32> to %p[%start : tensor<1x1xi32>]
+  return
+}
+
+// -----
+
 // expected-error @+1 {{needs a 'tile.target'}}
 func.func @f() {
   return

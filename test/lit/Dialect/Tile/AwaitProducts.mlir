@@ -63,3 +63,27 @@ func.func @released(%left: !pipe, %right: !pipe, %c: !sum) {
   tile.release %right : !pipe
   return
 }
+
+// A sum that has another use cannot be added to in place while it runs.
+// CHECK-LABEL: @forked
+// CHECK: %[[DONE:.+]] = tile.mma_wait pending 0
+// CHECK-COUNT-2: tile.async_mma %arg0, %arg0, %[[DONE]]
+// CHECK: tile.mma_wait
+func.func @forked(%b: !slot, %c: !sum) {
+  %first = tile.async_mma %b, %b, %c : !slot, !slot -> !sum
+  %left = tile.async_mma %b, %b, %first : !slot, !slot -> !sum
+  %right = tile.async_mma %b, %b, %first : !slot, !slot -> !sum
+  return
+}
+
+// A second wait gives the same slot, so a read through the first one counts too.
+// CHECK-LABEL: @waited_twice
+// CHECK: tile.local_load
+// CHECK-NEXT: tile.release
+func.func @waited_twice(%pipe: !pipe) {
+  %slot = tile.wait %pipe : !pipe
+  %again = tile.wait %pipe : !pipe
+  %a = tile.local_load %slot : !slot -> tensor<64x64xbf16>
+  tile.release %pipe : !pipe
+  return
+}

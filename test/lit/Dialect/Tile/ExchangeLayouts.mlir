@@ -1,4 +1,4 @@
-// RUN: mla-opt %s --tile-exchange-layouts | FileCheck %s
+// RUN: mla-opt %s --tile-exchange-layouts --allow-unregistered-dialect | FileCheck %s
 
 #rows = #tile.layout<reg = [1, 2, 4, 8, 16], lane = [32, 64, 128, 256, 512], wave = []>
 #columns = #tile.layout<reg = [32, 64, 128, 256, 512], lane = [1, 2, 4, 8, 16], wave = []>
@@ -11,6 +11,7 @@
 // CHECK-NOT: tile.convert_layout
 func.func @between_threads(%t: tensor<32x32xf32, #rows>) {
   %r = tile.convert_layout %t : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #columns>
+  "test.use"(%r) : (tensor<32x32xf32, #columns>) -> ()
   return
 }
 
@@ -20,6 +21,7 @@ func.func @between_threads(%t: tensor<32x32xf32, #rows>) {
 // CHECK: arith.trunci {{.+}} to tensor<32x32xi1,
 func.func @narrow(%t: tensor<32x32xi1, #rows>) {
   %r = tile.convert_layout %t : tensor<32x32xi1, #rows> -> tensor<32x32xi1, #columns>
+  "test.use"(%r) : (tensor<32x32xi1, #columns>) -> ()
   return
 }
 
@@ -28,6 +30,7 @@ func.func @narrow(%t: tensor<32x32xi1, #rows>) {
 // CHECK: tile.convert_layout
 func.func @within_threads(%t: tensor<32x32xf32, #rows>) {
   %r = tile.convert_layout %t : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #reversed>
+  "test.use"(%r) : (tensor<32x32xf32, #reversed>) -> ()
   return
 }
 
@@ -37,7 +40,9 @@ func.func @within_threads(%t: tensor<32x32xf32, #rows>) {
 // CHECK-COUNT-2: tile.local_load
 func.func @small(%t: tensor<32x32xf32, #rows>, %u: tensor<32x32xf32, #rows>) {
   %r = tile.convert_layout %t : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #columns>
+  "test.use"(%r) : (tensor<32x32xf32, #columns>) -> ()
   %s = tile.convert_layout %u : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #columns>
+  "test.use"(%s) : (tensor<32x32xf32, #columns>) -> ()
   return
 }
 
@@ -52,5 +57,13 @@ func.func @small(%t: tensor<32x32xf32, #rows>, %u: tensor<32x32xf32, #rows>) {
 // CHECK: tile.insert {{.+}}[64, 0]
 func.func @large(%t: tensor<128x32xf64, #tall_rows>) {
   %r = tile.convert_layout %t : tensor<128x32xf64, #tall_rows> -> tensor<128x32xf64, #tall_columns>
+  "test.use"(%r) : (tensor<128x32xf64, #tall_columns>) -> ()
+  return
+}
+
+// CHECK-LABEL: @unused
+// CHECK-NEXT: return
+func.func @unused(%t: tensor<32x32xf32, #rows>) {
+  %r = tile.convert_layout %t : tensor<32x32xf32, #rows> -> tensor<32x32xf32, #columns>
   return
 }

@@ -218,3 +218,52 @@ func.func @f(%p: !llvm.ptr<1>) attributes {tile.launch = {overlap = 1}} {
   tile.await_previous
   return
 }
+
+// -----
+
+// A role's own barrier does not wait for the other waves that ran the opening.
+!buffer = !tile.shared<tensor<4x4xf32>>
+// CHECK-LABEL: @opening
+// CHECK: tile.local_store
+// CHECK-NEXT: tile.barrier
+// CHECK-NEXT: tile.warp_specialize
+// CHECK: tile.barrier
+func.func @opening(%t: tensor<4x4xf32>) {
+  %a = tile.alloc : !buffer
+  tile.local_store %t, %a : tensor<4x4xf32> -> !buffer
+  tile.warp_specialize {
+    tile.role <"reader", waves = 2> {
+      tile.barrier
+      %x = tile.local_load %a : !buffer -> tensor<4x4xf32>
+    }
+  }
+  return
+}
+
+// -----
+
+// A fence of another kind is no substitute.
+!buffer = !tile.shared<tensor<64x64xbf16>>
+// CHECK-LABEL: @other_fence
+// CHECK: tile.fence operands
+// CHECK-NEXT: tile.fence release
+// CHECK-NEXT: tile.barrier
+func.func @other_fence(%t: tensor<64x64xbf16>, %c: tensor<64x64xf32>) {
+  %a = tile.alloc : !buffer
+  tile.local_store %t, %a : tensor<64x64xbf16> -> !buffer
+  tile.fence release
+  %d = tile.async_mma %a, %a, %c : !buffer, !buffer -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+!buffer = !tile.shared<tensor<64x64xbf16>>
+func.func @f(%a: !buffer, %t: tensor<64x64xf32>) {
+  %c = tile.any_above %t, %t : tensor<64x64xf32>, tensor<64x64xf32>
+  // expected-error @+1 {{needs a warpgroup, but not all waves may take it}}
+  scf.if %c {
+    %d = tile.async_mma %a, %a, %t : !buffer, !buffer -> tensor<64x64xf32>
+  }
+  return
+}

@@ -67,13 +67,13 @@ func.func @refilled(%p: !llvm.ptr<1>, %n: i32)
   return
 }
 
-// Rows that no copy instruction fits are loaded before the slot is free.
+// Rows that no copy instruction fits are loaded before the slot is free, and stored just before the next wait.
 // CHECK-LABEL: @unaligned
 // CHECK: scf.for
 // CHECK:   tile.load {{.+}}constant
 // CHECK:   tile.barrier
-// CHECK:   tile.local_store
 // CHECK:   tile.commit_copies
+// CHECK:   tile.local_store
 // CHECK:   tile.await_copies
 // CHECK:   tile.barrier
 func.func @unaligned(%p: !llvm.ptr<1>, %n: i32)
@@ -325,7 +325,7 @@ func.func @f(%p: !llvm.ptr<1>) attributes {tile.target = #tile.target<"sm_90a">,
 
 !pipe = !tile.pipe<tensor<32x64xf16>>
 func.func @f(%n: i32) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
-  // expected-error @+1 {{is acquired when it is full, or waited for when it is empty}}
+  // expected-error @+1 {{is acquired when it is full, or read when it is empty}}
   %pipe = tile.pipe depth 2 : !pipe
   %full = tile.wait %pipe : !pipe
   tile.release %pipe : !pipe
@@ -411,5 +411,24 @@ func.func @f(%n: i32) attributes {tile.target = #tile.target<"gfx950">, tile.wav
       tile.release %pipe : !pipe
     }
   }
+  return
+}
+
+// -----
+
+// Registers hold one slot, which a second copy would overwrite.
+!pipe = !tile.pipe<tensor<32x64xf16>>
+!slot = !tile.shared<tensor<32x64xf16>>
+func.func @f(%p: !llvm.ptr<1>) attributes {tile.target = #tile.target<"gfx942">, tile.waves = 1 : i32} {
+  %rows = tile.iota : tensor<32x1xi32>
+  // expected-error @+1 {{is acquired when it is full}}
+  %pipe = tile.pipe depth 2 {staged} : !pipe
+  %first = tile.acquire %pipe : !pipe
+  tile.async_copy %p[%rows : tensor<32x1xi32>] to %first : !slot
+  tile.commit %pipe : !pipe
+  %second = tile.acquire %pipe : !pipe
+  tile.async_copy %p[%rows : tensor<32x1xi32>] to %second : !slot
+  tile.commit %pipe : !pipe
+  %full = tile.wait %pipe : !pipe
   return
 }

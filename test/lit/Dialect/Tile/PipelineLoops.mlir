@@ -139,7 +139,7 @@ func.func @f(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
 func.func @f(%p: !llvm.ptr<1>, %from: i64, %to: i64, %by: i64)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
   %rows = tile.iota : tensor<32x1xi32>
-  // expected-error @+1 {{must count in i32 to be pipelined}}
+  // expected-error @+1 {{must count in signed i32 to be pipelined}}
   scf.for %i = %from to %to step %by : i64 {
     %slot = tile.fetch %p[%rows : tensor<32x1xi32>] -> !tile.shared<tensor<32x64xf16>>
     %t = tile.local_load %slot : !tile.shared<tensor<32x64xf16>> -> tensor<32x64xf16>
@@ -155,6 +155,8 @@ func.func @f(%p: !llvm.ptr<1>)
   %rows = tile.iota : tensor<32x1xi32>
   // expected-error @+1 {{must stand directly in an scf.for}}
   %slot = tile.fetch %p[%rows : tensor<32x1xi32>] -> !tile.shared<tensor<32x64xf16>>
+  %t = tile.local_load %slot : !tile.shared<tensor<32x64xf16>> -> tensor<32x64xf16>
+  tile.store %t : tensor<32x64xf16> to %p[%rows : tensor<32x1xi32>]
   return
 }
 
@@ -179,7 +181,7 @@ func.func @f(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
   %rows = tile.iota : tensor<32x1xi32>
   %long = arith.extsi %by : i32 to i64
-  // expected-error @+1 {{must count in i32 to be pipelined}}
+  // expected-error @+1 {{must count in signed i32 to be pipelined}}
   scf.for %j = %long to %long step %long : i64 {
     scf.for %i = %from to %to step %by : i32 {
       %at = llvm.getelementptr %p[%i] : (!llvm.ptr<1>, i32) -> !llvm.ptr<1>, i8
@@ -187,6 +189,20 @@ func.func @f(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
       %t = tile.local_load %slot : !tile.shared<tensor<32x64xf16>> -> tensor<32x64xf16>
       tile.store %t : tensor<32x64xf16> to %p[%rows : tensor<32x1xi32>]
     } {tile.non_empty}
+  }
+  return
+}
+
+// -----
+
+func.func @f(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
+  %rows = tile.iota : tensor<32x1xi32>
+  scf.for %i = %from to %to step %by : i32 {
+    // expected-error @+1 {{can only be read, by loads and products}}
+    %slot = tile.fetch %p[%rows : tensor<32x1xi32>] -> !tile.shared<tensor<32x64xf16>>
+    %t = tile.local_load %slot : !tile.shared<tensor<32x64xf16>> -> tensor<32x64xf16>
+    tile.local_store %t, %slot : tensor<32x64xf16> -> !tile.shared<tensor<32x64xf16>>
   }
   return
 }

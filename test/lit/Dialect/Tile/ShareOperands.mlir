@@ -1,5 +1,5 @@
 // Every buffer and store that the pass makes is listed.
-// RUN: mla-opt %s --tile-share-operands --split-input-file --verify-diagnostics \
+// RUN: mla-opt %s --tile-share-operands --allow-unregistered-dialect --split-input-file --verify-diagnostics \
 // RUN:   | FileCheck %s --implicit-check-not="tile.{{alloc|local_store|mma|async_mma}}"
 
 #group = #tile.tiling<"wgmma.k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
@@ -23,6 +23,7 @@ func.func @stored(%x: !operand, %c: !sum)
   %a = math.absf %x : !operand
   %d = tile.mma %a, %b, %c {tiling = #group, transposed, depth = 64 : i32} : !operand, !operand -> !sum
   %e = tile.mma %a, %b, %d {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
+  "test.use"(%e) : (!sum) -> ()
   return
 }
 
@@ -43,7 +44,28 @@ func.func @loop(%q: !operand, %c: !sum, %from: !llvm.ptr<1>, %rows: tensor<64x1x
     %s = tile.mma %q, %k, %c {tiling = #group, transposed} : !operand, !operand -> !sum
     %p = arith.truncf %s : !sum to !operand
     %o = tile.mma %p, %k, %c {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
+    "test.use"(%o) : (!sum) -> ()
   }
+  return
+}
+
+// So is a pipe's slot, unless the product cannot come before its release.
+// CHECK-LABEL: @waited
+// CHECK: %[[SLOT:.+]] = tile.wait
+// CHECK: %[[COPY:.+]] = tile.alloc
+// CHECK: tile.local_store
+// CHECK: tile.async_mma %[[SLOT]], %[[SLOT]],
+// CHECK: tile.release
+// CHECK: tile.async_mma %[[COPY]], %[[COPY]],
+func.func @waited(%pipe: !tile.pipe<!operand>, %c: !sum)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %slot = tile.wait %pipe : !tile.pipe<!operand>
+  %x = tile.local_load %slot : !tile.shared<!operand> -> !operand
+  tile.release %pipe : !tile.pipe<!operand>
+  %d = tile.mma %x, %x, %c {tiling = #group} : !operand, !operand -> !sum
+  %later = "test.change"(%d) : (!sum) -> !sum
+  %e = tile.mma %x, %x, %later {tiling = #group} : !operand, !operand -> !sum
+  "test.use"(%e) : (!sum) -> ()
   return
 }
 
@@ -57,6 +79,7 @@ func.func @loaded(%a: !operand, %buffer: !tile.shared<!operand>, %c: !sum)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
   %b = tile.local_load %buffer : !tile.shared<!operand> -> !operand
   %d = tile.mma %a, %b, %c {tiling = #group, depth = 64 : i32} : !operand, !operand -> !sum
+  "test.use"(%d) : (!sum) -> ()
   return
 }
 
@@ -76,6 +99,7 @@ func.func @slices(%stored: !tile.shared<tensor<64x64xf8E4M3FN>>, %x: !operand, %
   %b = arith.negf %x : !operand
   %a = arith.extf %narrow : tensor<64x64xf8E4M3FN> to !operand
   %d = tile.mma %a, %b, %c {tiling = #group, depth = 32 : i32} : !operand, !operand -> !sum
+  "test.use"(%d) : (!sum) -> ()
   return
 }
 
@@ -90,7 +114,25 @@ func.func @chosen(%b: !tile.shared<!operand>, %c: !sum)
   return
 }
 
-// ...or becomes an ordinary product, on a chip that has no other.
+// ...also where its side of 8 leaves nothing to a second warpgroup...
+// CHECK-LABEL: @narrow
+// CHECK: tile.async_mma {{.+}} {tiling =
+func.func @narrow(%a: !tile.shared<tensor<128x64xbf16>>, %b: !tile.shared<tensor<64x8xbf16>>, %c: tensor<128x8xf32>)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 8 : i32} {
+  %d = tile.async_mma %a, %b, %c
+      : !tile.shared<tensor<128x64xbf16>>, !tile.shared<tensor<64x8xbf16>> -> tensor<128x8xf32>
+  return
+}
+
+// ...or becomes an ordinary product, if it has no buffer or the chip has no other.
+// CHECK-LABEL: @registers
+// CHECK: tile.mma %arg0, %arg0
+func.func @registers(%x: !operand, %c: !sum)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %d = tile.async_mma %x, %x, %c : !operand, !operand -> !sum
+  return
+}
+
 // CHECK-LABEL: @ordinary
 // CHECK: tile.local_load
 // CHECK: tile.mma %
@@ -107,6 +149,7 @@ func.func @single_waves(%x: !operand, %c: !sum)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
   %d = tile.mma %x, %x, %c {tiling = #single} : !operand, !operand -> !sum
   %e = tile.mma %x, %x, %d : !operand, !operand -> !sum
+  "test.use"(%e) : (!sum) -> ()
   return
 }
 

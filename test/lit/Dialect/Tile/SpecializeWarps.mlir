@@ -1,7 +1,49 @@
-// RUN: mla-opt %s --tile-specialize-warps --split-input-file --verify-diagnostics \
+// RUN: split-file %s %t
+// RUN: mla-opt %t/pipes.mlir --tile-specialize-warps | FileCheck %s --check-prefix=PIPES
+// RUN: mla-opt %t/roles.mlir --tile-specialize-warps --split-input-file --verify-diagnostics \
 // RUN:   | FileCheck %s --implicit-check-not="tile.{{fetch|handoff|store|local_load|wait|release|acquire|commit}}" \
 // RUN:       --implicit-check-not="{{math.exp|tile.role =}}"
 
+//--- pipes.mlir
+#helper = #tile.role<"helper", waves = 4>
+!t = tensor<32x64xf32>
+!slot = !tile.shared<!t>
+
+// Loops that follow each other share a pipe. Slots that are held at one time do not.
+// PIPES-LABEL: @pipes
+// PIPES-COUNT-2: tile.pipe depth 2
+// PIPES-NOT: tile.pipe depth
+// PIPES: tile.await_previous
+// PIPES: tile.warp_specialize
+// PIPES: scf.for
+// PIPES:   %{{.+}} = tile.wait %[[SHARED:[0-9]+]]
+// PIPES: scf.for
+// PIPES:   tile.wait %[[SHARED]]
+// PIPES-NOT: tile.wait %[[SHARED]]
+// PIPES: tile.role <"helper"
+func.func @pipes(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
+    attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  tile.await_previous
+  %rows = tile.iota : tensor<32x1xi32>
+  %one = arith.constant dense<1.0> : !t
+  %two = arith.constant dense<2.0> : !t
+  scf.for %i = %from to %to step %by : i32 {
+    %a = tile.handoff %one : !t {role = #helper, slots = 2 : i32} -> !slot
+    %aTile = tile.local_load %a : !slot -> !t
+    tile.store %aTile : !t to %p[%rows : tensor<32x1xi32>]
+  }
+  scf.for %i = %from to %to step %by : i32 {
+    %b = tile.handoff %one : !t {role = #helper, slots = 2 : i32} -> !slot
+    %bTile = tile.local_load %b : !slot -> !t
+    tile.store %bTile : !t to %p[%rows : tensor<32x1xi32>]
+    %c = tile.handoff %two : !t {role = #helper, slots = 2 : i32} -> !slot
+    %cTile = tile.local_load %c : !slot -> !t
+    tile.store %cTile : !t to %p[%rows : tensor<32x1xi32>]
+  }
+  return
+}
+
+//--- roles.mlir
 #producer = #tile.role<"producer", waves = 1>
 #helper = #tile.role<"helper", waves = 4>
 !t = tensor<32x64xf32>
@@ -92,5 +134,56 @@ func.func @f(%c: i1) attributes {tile.target = #tile.target<"sm_90a">, tile.wave
       %any = tile.vote %c {tile.role = #tile.role<"b", waves = 4>}
     }
   }
+  return
+}
+
+// -----
+
+#helper = #tile.role<"helper", waves = 4>
+!t = tensor<32x64xf32>
+!slot = !tile.shared<!t>
+func.func @f(%p: !llvm.ptr<1>, %c: i1) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %rows = tile.iota : tensor<32x1xi32>
+  // expected-error @+1 {{the role 'helper' needs what another one does here; only a tile.handoff passes data}}
+  %any = tile.vote %c
+  %number = arith.uitofp %any : i1 to f32
+  %x = tile.splat %number : !t
+  %slot = tile.handoff %x : !t {role = #helper, slots = 2 : i32} -> !slot
+  %slotTile = tile.local_load %slot : !slot -> !t
+  tile.store %slotTile : !t to %p[%rows : tensor<32x1xi32>]
+  return
+}
+
+// -----
+
+#helper = #tile.role<"helper", waves = 4>
+!t = tensor<32x64xf32>
+!slot = !tile.shared<!t>
+func.func @f(%p: !llvm.ptr<1>, %c: i1) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %rows = tile.iota : tensor<32x1xi32>
+  %one = arith.constant dense<1.0> : !t
+  %buffer = tile.alloc : !slot
+  // expected-error @+1 {{the role 'helper' needs what another one does here; only a tile.handoff passes data}}
+  tile.local_store %one, %buffer : !t -> !slot
+  %x = tile.local_load %buffer : !slot -> !t
+  %slot = tile.handoff %x : !t {role = #helper, slots = 2 : i32} -> !slot
+  %slotTile = tile.local_load %slot : !slot -> !t
+  tile.store %slotTile : !t to %p[%rows : tensor<32x1xi32>]
+  return
+}
+
+// -----
+
+#helper = #tile.role<"helper", waves = 4>
+!t = tensor<32x64xf32>
+!slot = !tile.shared<!t>
+func.func @f(%p: !llvm.ptr<1>, %c: i1) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %rows = tile.iota : tensor<32x1xi32>
+  tile.barrier global
+  // expected-error @+1 {{must be constant: no barrier orders it with another role's stores}}
+  %x = tile.load %p[%rows : tensor<32x1xi32>] -> !t
+  %slot = tile.handoff %x : !t {role = #helper, slots = 2 : i32} -> !slot
+  %slotTile = tile.local_load %slot : !slot -> !t
+  tile.store %slotTile : !t to %p[%rows : tensor<32x1xi32>]
   return
 }

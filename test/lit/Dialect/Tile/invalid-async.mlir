@@ -229,3 +229,23 @@ func.func @f(%b: !b, %c: tensor<64x64xf32>)
   %r = tile.async_mma %b, %b, %c {tiling = #tiling} : !b, !b -> tensor<64x64xf32>
   return
 }
+
+// -----
+
+func.func @f(%pipe: !tile.pipe<tensor<4x4xf32>>) {
+  tile.leader {
+    // expected-error @+1 {{needs all threads, but the leader is alone}}
+    tile.commit %pipe : !tile.pipe<tensor<4x4xf32>>
+  }
+  return
+}
+
+// -----
+
+#tiling = #tile.tiling<"wgmma.k16.bf16", m = [1, 2, 4, 8], n = [1, 2, 4], k = [1, 2, 4, 8],
+                       wave_m = [16, 32], wave_n = [0, 0], wave_k = [0, 0]>
+func.func @f(%x: tensor<64x64xbf16>, %c: tensor<64x128xf32>) attributes {tile.target = #tile.target<"sm_90a">} {
+  // expected-error @+1 {{expected one share for a warpgroup's instruction}}
+  %r = tile.mma %x, %x, %c {tiling = #tiling} : tensor<64x64xbf16>, tensor<64x64xbf16> -> tensor<64x128xf32>
+  return
+}
