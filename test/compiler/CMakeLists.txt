@@ -9,10 +9,10 @@ if(NOT MLAC_BUILD_COMPILER)
 endif()
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
-set(scripts boundaries machine_code overlap resume)
+set(scripts boundaries machine_code overlap resume sync)
 set(targets sm_90a)
 if(MLAC_BUILD_SIMULATOR)
-  list(APPEND scripts isa walkthrough)
+  list(APPEND scripts isa perturbed walkthrough)
   list(APPEND targets gfx950 gfx942)
 endif()
 
@@ -26,7 +26,11 @@ endforeach()
 
 # Without a GPU the kernels for sm_90a must still compile, and only their run is skipped.
 foreach(target IN LISTS targets)
-  foreach(kernel IN ITEMS gemm tanh_scores)
+  set(kernels gemm gemm_roles tanh_scores)
+  if(target STREQUAL sm_90a)
+    list(APPEND kernels wide_decode)
+  endif()
+  foreach(kernel IN LISTS kernels)
     set(name handwritten-${kernel}-${target})
     mlac_add_kernel_test(${name} sh -c
       "\"$0\" \"$2\" --target $3 -o $4 && \"$1\" $4"
