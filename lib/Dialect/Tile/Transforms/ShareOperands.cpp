@@ -41,9 +41,10 @@ TilingAttr groupTiling(AsyncMmaOp op, Dim split, int waves) {
 /// For a product that names none. If no warpgroup's instruction fits, it becomes an ordinary one.
 void chooseTiling(AsyncMmaOp op) {
   tile::Builder b(op);
-  b.role = op->getAttrOfType<RoleAttr>(roleAttrName);
+  auto role = op->getAttrOfType<RoleAttr>(roleAttrName);
+  int waves = role ? role.getWaves() : 1 << threadsOf(op).waveBits;
   for (Dim split : {DimM, DimN})
-    if (TilingAttr tiling = groupTiling(op, split, 1 << b.threads().waveBits))
+    if (TilingAttr tiling = groupTiling(op, split, waves))
       return op.setTilingAttr(tiling);
   MatmulShape shape = op.getMatmulShape();
   auto tileOf = [&](Value each) { return isTile(each.getType()) ? b(each) : b.localLoad(each); };

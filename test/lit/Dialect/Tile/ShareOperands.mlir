@@ -159,3 +159,21 @@ func.func @single_waves(%x: !operand, %c: !sum)
 func.func @f() {
   return
 }
+
+// -----
+
+// The waves are those of the product's role, whether it stands in it or names it.
+// CHECK: #[[$EIGHT:.+]] = #tile.tiling<{{.+}} wave_m = [16, 32, 0], wave_n = [0, 0, 32],
+// CHECK-LABEL: @in_role
+// CHECK-COUNT-2: tile.async_mma {{.+}}tiling = #[[$EIGHT]]}
+!slot = !tile.shared<tensor<64x64xbf16>>
+func.func @in_role(%b: !slot) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
+  %c = arith.constant dense<0.0> : tensor<64x64xf32>
+  %named = tile.async_mma %b, %b, %c {tile.role = #tile.role<"other", waves = 8>} : !slot, !slot -> tensor<64x64xf32>
+  tile.warp_specialize {
+    tile.role <"consumer", waves = 8> {
+      %inside = tile.async_mma %b, %b, %c : !slot, !slot -> tensor<64x64xf32>
+    }
+  }
+  return
+}
