@@ -22,7 +22,10 @@ class WalkthroughTest(CompilerCase):
         self.assertEqual(len(listings), PAGE.count("```mlir"))
         for name, listing in listings:
             output = (self.folder / name).read_text()
-            shown = re.findall(r"\b(?:mla|tile|rocdl|mfma|nvvm|wgmma)\.[\w.]+|tensor<\w+|arrivals \d+|bytes = \d+|wave_\w = \[.*?\]", listing)
+            shown = re.findall(
+                r"\b(?:mla|tile|rocdl|mfma|nvvm|wgmma)\.[\w.]+|tensor<\w+|arrivals \d+|bytes = \d+|wave_\w = \[.*?\]",
+                listing,
+            )
             self.assertEqual([each for each in shown if each not in output], [], f"not in {name}")
 
 

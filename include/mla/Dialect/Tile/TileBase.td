@@ -148,7 +148,8 @@ def Tile_SharedType : Tile_Type<"Shared", "shared"> {
     that of the whole.
 
     ```mlir
-    !tile.shared<tensor<32x512xbf16>, slots = 4, layout = #swizzle>
+    !tile.shared<tensor<32x512xbf16>, slots = 4>
+    !tile.shared<tensor<2x2xf32>, layout = #tile.swizzle<order = [1, 2], masks = [0, 1]>>
     ```
   }];
   let parameters = (ins "::mlir::RankedTensorType":$tile, DefaultValuedParameter<"int", "1">:$slots,

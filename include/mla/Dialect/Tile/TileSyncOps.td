@@ -21,8 +21,8 @@ def Tile_WarpSpecializeOp : Tile_Op<"warp_specialize", [RecursiveMemoryEffects, 
 
     ```mlir
     tile.warp_specialize {
-      tile.role <"producer", waves = 1, registers = 24> { ... }
-      tile.role <"consumer", waves = 8, registers = 240> { ... }
+      tile.role <"producer", waves = 1, registers = 24> { tile.commit %kv : !pipe }
+      tile.role <"consumer", waves = 8, registers = 240> { tile.release %kv : !pipe }
     }
     ```
   }];
@@ -38,7 +38,7 @@ def Tile_RoleOp : Tile_Op<"role", [RecursiveMemoryEffects, NoRegionArguments,
     Its layouts, its barriers and its leader are those of its own waves.
 
     ```mlir
-    tile.role <"producer", waves = 4> { ... }
+    tile.role <"producer", waves = 4> { tile.commit %kv : !pipe }
     ```
   }];
   let arguments = (ins Tile_RoleAttr:$role);
