@@ -50,6 +50,8 @@ double computeCycles(const DecodePlan &plan, const TokenCost &cost) {
   turns *= s.scoreWaves ? 2 : s.perUnit > 1 ? 1.4 : 1;
   double busy = std::max({cost.matrix, cost.shared, cost.issue,
                           (cost.matrix + cost.shared + cost.issue) / std::sqrt(turns)});
+  // Work that is hidden still takes power.
+  busy += (cost.shared + cost.issue) / 100;
   return busy / usualBlocks(plan) +
          speeds.barrierCycles / (s.tokens * s.perUnit * (s.scoreWaves ? 4 : 1));
 }
@@ -77,7 +79,9 @@ int operandBytes(const DecodePlan &plan) {
     bytes += (s.rotarySlots - s.slots) * s.tokens * rotary->bytes();
   if (!s.groupProducts)
     return bytes;
-  return bytes + queryBytes(plan) - 2 * s.rows * s.heldChannels +
+  if (s.widenWaves)
+    bytes += 2 * s.tokens * (plan.valueShape().cols + plan.spec.rotary) * bytesOf(plan.valueType);
+  return bytes + queryBytes(plan) - (s.shareQuery ? 0 : 2 * s.rows * s.heldChannels) +
          (s.scoreWaves ? s.weightSlots : 1) * s.rows * s.tokens * bytesOf(plan.valueType);
 }
 
@@ -88,7 +92,8 @@ int spareRegisters(const DecodePlan &plan) {
   Product values = plan.valueProduct();
   int ofValues = values.layouts()[2].registers();
   int ofScores = plan.softmaxLayout().registers() +
-                 2 * plan.softmaxLayout().project(plan.scoreShape(), plan.sumShape()).registers();
+                 (s.transposed ? 1 : 2) *
+                     plan.softmaxLayout().project(plan.scoreShape(), {s.rows, 1}).registers();
   forEachKey(plan, [&](const Product &product, ScoreTypes types, const CachePart &) {
     if (!s.groupProducts)
       ofScores += wordsOf(product.layouts()[0], types.query) * types.terms;
@@ -105,12 +110,16 @@ int spareRegisters(const DecodePlan &plan) {
   if (s.groupProducts) {
     // A warpgroup's operands cannot lie in the first registers, which serve addresses instead.
     constexpr int reserved = 26;
-    int slices = s.transposed && values.depth ? (s.pending + 1) * s.depth / 4 : 0;
+    int scalars = s.transposed ? 8 : 24;
+    Product scores = plan.scoreProduct();
+    int ofKeys = s.transposed ? (scores.pending + 1) * scores.depth / 4 : 0;
+    ofValues += values.depth ? (values.pending + 1) * std::max(s.depth / 8, 8) : 0;
     if (!s.scoreWaves)
-      return share(lanes, s.waves) - ofValues - ofScores - slices - reserved;
+      return share(lanes, s.waves) - ofValues - ofScores - ofKeys - reserved;
+    lanes -= s.widenWaves * widenRegisters;
     int own = s.registers ? s.registers : share(lanes, s.waves + s.scoreWaves);
-    return std::min(own - ofValues - (slices ? std::max(slices / 2, 8 * (s.pending + 1)) : 0),
-                    share(lanes - own * s.waves, s.scoreWaves) - ofScores - slices) -
+    return std::min(own - ofValues,
+                    share(lanes - own * s.waves, s.scoreWaves) - ofScores - ofKeys - scalars) -
            reserved;
   }
 
@@ -140,9 +149,12 @@ TokenCost modelToken(const DecodePlan &plan) {
     const std::array<int, 3> &atom = instruction.atom.size;
     double products = terms * s.rows * part.columns,
            held = product.layouts()[1].registers() * waves * lanes / s.tokens;
-    matrix += products * bytesOf(instruction.a) / 2 / speeds.productsPerCycle /
-              (s.groupProducts ? speeds.groupSpeedup : 1);
-    instructions += held / 2 / lanes * pairInstructions(plan, part, instruction.b, isScaled);
+    // A warpgroup's instruction takes nearly as long for fewer rows.
+    constexpr double fewestRows = 56;
+    matrix += products * bytesOf(instruction.a) / 2 / speeds.productsPerCycle *
+              (s.groupProducts ? std::max(fewestRows / s.rows, 1.) / speeds.groupSpeedup : 1);
+    instructions += held / (s.widenWaves ? 4 : 2) / lanes *
+                    pairInstructions(plan, part, instruction.b, isScaled);
     if (!s.groupProducts) {
       instructions += products / (atom[DimM] * atom[DimN] * atom[DimK]);
       shared += held * bitsOf(part.type) / 8;
@@ -222,6 +234,11 @@ double modelCycles(const DecodePlan &plan) {
                                                    : once * (s.groupProducts ? 1 : s.tokenWaves()));
   double cycles = s.perUnit * (streaming + std::ceil(batch / places) * s.rows * perRow) *
                   (s.perUnit > 1 ? 1.05 : 1);
+  // The first and the last tile pass through the roles one after the other.
+  cycles += s.scoreWaves ? 4 * speeds.barrierCycles : 0;
+  cycles *= s.transposed && !s.pending ? 1.02 : 1;
+  // A late commit holds each slot for longer.
+  cycles *= s.lateCommit && s.slots < 4 ? 1.04 : 1;
   // Where waits are counted, two slots drain at every tile, and staged loads are slow to start.
   return s.stages                             ? cycles + speeds.latencyCycles / 2
          : target.queuesLoads && s.slots == 2 ? 4 * cycles

@@ -22,6 +22,9 @@ Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
   }
   // Where a chip's dies have caches apart, a fence costs more than a launch.
   s.secondLaunch = !target.hasOneL2;
+  s.nontemporal = target.hasOneL2;
+  s.producer = target.hasMbarriers;
+  s.dealChunk = 4 * target.waveSize;
   if (spec.batchHint > 0)
     s.dealChunk = std::clamp(ceilPowerOfTwo(std::min(spec.batchHint, 256)), target.waveSize, 256);
   return s;
@@ -68,38 +71,37 @@ Space ofWaves(const Schedule &base, const KernelSpec &spec, const TargetInfo &ta
            : s.rowWaves > 1        ? Bases{0, 1}
                                    : Bases{0};
   });
-  all.toggle(&S::producer, target.hasMbarriers);
   // Slots do better, unless their copies are narrow or must wait for scales in registers.
   all.toggle(&S::stages, target.queuesLoads && (target.copyBytes.front() < vectorBytes ||
                                                 parts.back().alignment < target.copyBytes.back()));
   return all;
 }
 
-/// Warpgroups multiply, and a producer feeds them.
+/// Warpgroups multiply: one for the scores, and two for the values.
 Space ofGroups(Schedule base, const KernelSpec &spec, int rows) {
   constexpr int groupRows = 64;
-  base.groupProducts = base.producer = 1;
+  bool isNarrow = bitsOf(CacheParts(spec.kvFormat, spec.latent, spec.rotary).front().type) < 16;
+  base.groupProducts = base.shareQuery = 1;
+  base.scoreWaves = 4, base.waves = 8;
   Space all{{base}};
-  all.toggle(&S::transposed);
-  all.vary(&S::rows, [&](S s) {
-    return s.transposed ? powers(fewestRows, std::min(rows, groupRows) + 1) : Bases{groupRows};
-  });
-  all.vary(&S::waves, {4, 8});
-  all.vary(&S::scoreWaves, {0, 4});
-  all.vary(&S::tokens, [](S s) { return s.transposed ? Bases{64, 128} : Bases{32, 64}; });
-  all.vary(&S::shareQuery, [](S s) { return s.transposed ? Bases{1} : Bases{0, 1}; });
-  all.vary(&S::heldChannels, [&](S s) { return s.shareQuery ? Bases{0} : Bases{256, 384, 448}; });
+  all.vary(&S::rows, [&](S) { return powers(fewestRows, std::min(rows, groupRows) + 1); });
+  all.vary(&S::transposed, [&](S s) { return Bases{isNarrow || s.rows < groupRows}; });
+  all.vary(&S::tokens, [](S s) { return Bases{s.transposed ? 64 : 32}; });
+  all.vary(&S::heldChannels, [&](S s) { return s.transposed ? Bases{0} : Bases{320, 256, 192}; });
   all.toggle(&S::fp8Scores, spec.precision == Precision::Fast);
-  all.vary(&S::depth, [](S s) { return s.transposed ? Bases{64, 32} : Bases{s.depth}; });
+  all.vary(&S::widenWaves, [](S s) { return s.rows < groupRows ? Bases{0, 8} : Bases{0}; });
   all.vary(&S::registers, [](S s) {
-    return !s.scoreWaves || s.rows < groupRows || s.waves == 4 ? Bases{0}
-           : s.transposed                                      ? Bases{176}
-                                                               : Bases{160};
+    return Bases{s.rows < groupRows ? 0 : s.transposed ? 176 : 168};
   });
   all.vary(&S::rotarySlots, [&](S s) {
-    return s.scoreWaves && s.rows == groupRows && spec.rotary ? Bases{0, 2} : Bases{0};
+    return s.rows == groupRows && s.transposed && spec.rotary ? Bases{0, 2} : Bases{0};
   });
-  all.vary(&S::sequenceCost, [](S s) { return Bases{2 * s.rows / s.tokens}; });
+  all.vary(&S::pending,
+           [](S s) { return s.transposed && s.rows == groupRows ? Bases{1, 0} : Bases{1}; });
+  all.vary(&S::lateCommit, [](S s) { return Bases{s.rows == groupRows}; });
+  all.vary(&S::narrowParts, [](S s) { return Bases{!s.transposed}; });
+  all.vary(&S::sequenceCost,
+           [](S s) { return Bases{std::max((s.transposed ? 3 : 5) * s.rows / s.tokens, 2)}; });
   return all;
 }
 
@@ -109,7 +111,7 @@ void sizePipe(DecodePlan &plan) {
   constexpr int mostSlots = 6, mostStages = 5;
   Schedule &s = plan.schedule;
   int wanted = ceilDiv(plan.target->speeds.bytesInFlight, slotBytes(plan) * s.perUnit);
-  s.slots = s.stages ? 2 : std::min(wanted + (s.scoreWaves ? 2 : 1), mostSlots);
+  s.slots = s.stages ? 2 : std::min(wanted + (s.lateCommit ? 2 : 1), mostSlots);
   s.stages = s.stages ? std::min(wanted, mostStages) : 0;
   while (s.stages > 1 && spareRegisters(plan) < 0)
     --s.stages;
@@ -126,7 +128,7 @@ void sizeMerge(DecodePlan &plan) {
   int parts = plan.target->computeUnits * s.perUnit / usualBlocks(plan) * 15 / 16 / spec.batchHint;
   if (spec.lengthHint > 0)
     parts = std::min(parts, ceilDiv(spec.lengthHint, s.tokens));
-  s.mergeParts = std::clamp(ceilPowerOfTwo(parts), 2, 64);
+  s.mergeParts = std::clamp(ceilPowerOfTwo(parts), Schedule().mergeParts, 64);
 }
 
 /// Sorted by their modelled time, with those that would spill last.
@@ -203,6 +205,17 @@ std::vector<Schedule> fallbackSchedules(const KernelSpec &spec, const Schedule &
   if (spec.op != KernelOp::Decode)
     return ladder;
   int room = spareRegisters({spec, chosen});
+  // A warpgroup's operands leave few registers, and small changes decide whether those suffice.
+  if (chosen.groupProducts) {
+    Schedule lighter = chosen;
+    lighter.dealChunk = std::max(chosen.dealChunk / 2, 1);
+    lighter.heldChannels = std::max(chosen.heldChannels - heldGranule, 0);
+    ladder.push_back(lighter);
+    lighter.narrowParts ^= 1;
+    ladder.push_back(lighter);
+    lighter.pending = lighter.heldChannels = lighter.narrowParts = 0;
+    ladder.push_back(lighter);
+  }
   for (const DecodePlan &plan : rankedPlans(spec))
     if (int spare = spareRegisters(plan); spare >= room + fewerRegisters && ladder.size() < most) {
       room = spare;
@@ -214,11 +227,22 @@ std::vector<Schedule> fallbackSchedules(const KernelSpec &spec, const Schedule &
 std::vector<Schedule> candidateSchedules(const KernelSpec &spec) {
   if (spec.op != KernelOp::Decode)
     return {baseSchedule(spec, *findTarget(spec.target))};
+  // The model cannot tell how the partials are best merged, so the first few come in each way.
+  constexpr size_t varied = 2;
   std::vector<Schedule> all;
-  for (const DecodePlan &plan : rankedPlans(spec))
-    if ((spareRegisters(plan) >= 0 || !spec.schedule.empty()) &&
-        operandBytes(plan) < plan.target->sharedBytesFor(plan.schedule.perUnit))
-      all.push_back(plan.schedule);
+  size_t count = 0;
+  for (const DecodePlan &plan : rankedPlans(spec)) {
+    if ((spareRegisters(plan) < 0 && spec.schedule.empty()) ||
+        operandBytes(plan) >= plan.target->sharedBytesFor(plan.schedule.perUnit))
+      continue;
+    Space ways{{plan.schedule}};
+    if (count++ < varied && !spec.batchInvariant)
+      for (int S::*field : {&S::secondLaunch, &S::narrowParts})
+        ways.vary(field, [&](S s) { return Bases{s.*field, !(s.*field)}; });
+    for (Schedule each : ways)
+      if (each.apply(spec.schedule); std::ranges::find(all, each) == all.end())
+        all.push_back(each);
+  }
   return all;
 }
 

@@ -12,7 +12,9 @@ KERNELS = [("gfx950", "bf16"), ("gfx950", "fp8"), ("gfx950", "mxfp4"), ("gfx942"
 HOPPER_KERNELS = [
     "--kv-format=bf16",
     "--kv-format=fp8",
-    "--kv-format=bf16 --heads=128",
+    "--kv-format=mxfp4",
+    "--kv-format=fp8_block --heads=128 --indexing=sparse",
+    "--kv-format=bf16 --heads=64",
     "--kv-format=mxfp4 --heads=128",
 ]
 HOPPER_KERNELS += ["--kv-format=fp8 --heads=128", f"--kv-format=fp8 --heads=128 --schedule={ROLES},late_commit=1"]
@@ -152,11 +154,6 @@ class IsaTest(CompilerCase):
 
     def test_the_handwritten_decode_neither_spills_nor_serializes(self):
         self.check_hopper(HERE / "wide_decode.mlir")
-
-    @unittest.expectedFailure
-    def test_hopper_mxfp4_with_16_heads_does_not_spill(self):
-        """Its first schedule spills a few words, and the cost model knows no roomier one to fall back to."""
-        self.check_hopper("--page-size=64", "--kv-format=mxfp4")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ DECODES = [
     ("sm_90a", f"{GROUPS},share_query=1", f"{PAGED} bf16 --heads 64", 0),
     ("sm_90a", f"{WAVES},producer=1", "--page-size 1 --kv-format mxfp4", 0),
     ("sm_90a", f"{ROLES},late_commit=1", f"{PAGED} fp8 --heads 64", 1),
+    ("sm_90a", f"{ROLES},rows=16,registers=0,widen_waves=8", f"{PAGED} mxfp4", 1),
 ]
 # The same for whole kernels. The decode also acquires Q's only slot, which is free from the start.
 HANDWRITTEN = [("gfx950", "gemm_roles.mlir", 0), ("sm_90a", "gemm_roles.mlir", 0), ("sm_90a", "wide_decode.mlir", 2)]
@@ -37,7 +38,12 @@ def changed(kernel, pattern, change=lambda _: "", only=None):
 
 
 def broken(kernel, only=None):
-    yield from changed(kernel, r"tile\.(barrier|mbarrier_wait|mbarrier_arrive|mma_wait pending 0$)", only=only)
+    # A wait for products that another such wait follows only frees registers.
+    lines = kernel.splitlines()
+    waits = [at for at, line in enumerate(lines) if re.search(r"tile\.(mma_wait|barrier|mbarrier_)", line)]
+    spare = {at for at, after in itertools.pairwise(waits) if "mma_wait" in lines[at] and "mma_wait" in lines[after]}
+    needed = set(range(len(lines)) if only is None else only) - spare
+    yield from changed(kernel, r"tile\.(barrier|mbarrier_wait|mbarrier_arrive|mma_wait pending 0$)", only=needed)
     yield from changed(kernel, r"(.*tile\.mma_wait pending )0(,.*)", lambda m: f"{m[1]}1{m[2]}", only)
     # LLVM waits for loads into registers itself, so a count that covers no copy is only a hint.
     if "tile.async_copy" in kernel:

@@ -135,6 +135,7 @@ public:
   /// One instruction's sums, made fit for an instruction of another kind to add to.
   virtual Exprs handOver(const Exprs &sums) { return sums; }
 
+  virtual void prefetch(Expr /*pointer*/) {}
   /// One word, which all lanes read from memory that the launch does not write. One that
   /// `isForLater` is only handed on, so nothing should wait for it.
   virtual Expr readConstant(Expr pointer, mlir::Type type, bool isForLater) = 0;

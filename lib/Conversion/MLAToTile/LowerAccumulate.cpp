@@ -17,7 +17,7 @@ Exprs lower(tile::Builder &b, const Decode &decode, AccumulateOp op) {
       elementOf(op.getValues()) != elementOf(op.getWeights()))
     return {};
   return {decode.multiply(decode.valueProduct(op.getSource()), b(op.getWeights()),
-                          b(op.getValues()), b(op.getAcc()))};
+                          decode.operandOf(b(op.getValues())), b(op.getAcc()))};
 }
 
 struct LowerAccumulate : impl::LowerAccumulateBase<LowerAccumulate> {

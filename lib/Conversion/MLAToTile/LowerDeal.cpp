@@ -4,8 +4,9 @@
 // this one, and a captured graph is right for any lengths. With N tiles and W workgroups, range w
 // starts at tile floor(w N / W). If N is less than W, only the first N workgroups have one.
 //
-// Where ranges hold several sequences, each counts a few tiles more, for its Q and its result.
-// Those come before its real ones, and a range that has only those leaves the sequence to the next.
+// Unless the ranges fit the sequences exactly, each counts a few tiles more, for its Q and its
+// result. Those come before its real ones, and a range that has only those leaves the sequence to
+// the next.
 
 #include "Sequences.h"
 #include "mla/Bundle/Bundle.h"
@@ -38,8 +39,7 @@ class Dealer {
 public:
   Dealer(tile::Builder &b, const Decode &decode)
       : b(b), decode(decode), chunk(decode.schedule.dealChunk),
-        size(Params(b, decode.problem.getBatches().front())[Property::Size]),
-        cost(select(size > workgroupCount(b) / 2, b.i32(decode.schedule.sequenceCost), 0)) {}
+        size(Params(b, decode.problem.getBatches().front())[Property::Size]), cost(b.i32(0)) {}
 
   /// The first chunk stays in registers, since most batches have no other.
   Exprs deal() {
@@ -47,6 +47,16 @@ public:
     total = overChunks(firstSizes, {b.i32(0)}, [&](Expr sizes, Exprs sum) {
       return Exprs{min(sum[0] + sizes.total(Combiner::Add), maxTiles)};
     })[0];
+    if (decode.schedule.sequenceCost) {
+      Expr workgroups = workgroupCount(b);
+      Expr fits = equal(firstSizes.total(Combiner::Max) * size, total) &
+                  equal(max(workgroups, size) % max(min(workgroups, size), 1), 0);
+      // Short ranges would get longer by more than they gain.
+      cost = select(fits | (size > maxTiles / 1024), 0,
+                    min(total / workgroups, decode.schedule.sequenceCost));
+      total = min(total + cost * size, maxTiles);
+      firstSizes = select(firstSizes > 0, firstSizes + cost, 0);
+    }
     shares = max(min(workgroupCount(b), total), 1);
     Expr self = b.workgroupId(0), hasShare = self < min(shares, total);
     Expr begin = startOf(self), end = startOf(self + 1), zero = b.i32(0), all = b.i32(maxTiles);

@@ -26,11 +26,11 @@ struct Place {
   Params cache;
 
   template <typename Op>
-  Place(tile::Builder &b, const Decode &decode, Op op, int step = 1)
+  Place(tile::Builder &b, const Decode &decode, Op op, int step = 1, int ahead = 0)
       : cache(b, decode.problem.getCaches()[op.getSource()]) {
     Indexing indexing = decode.spec.indexing;
     int tokens = decode.schedule.tokens, pageSize = decode.sources[op.getSource()].pageSize;
-    Expr start = b(op.getStart()), tile = b(op.getTile()), first = tile * tokens;
+    Expr start = b(op.getStart()), tile = b(op.getTile()) + ahead, first = tile * tokens;
     row = b.iota({tokens / step, 1}) * step;
     rows = b(op.getLimit()) - first;
     if (indexing == Indexing::Packed) {
@@ -81,8 +81,8 @@ struct Rows {
         tokenStride(cache[isAside ? Property::ScaleStride : Property::TokenStride]) {}
 };
 
-Operation *fetchRows(tile::Builder &b, const Decode &decode, LoadPageOp op, const CachePart &part) {
-  Place place(b, decode, op);
+Address addressOf(const Decode &decode, LoadPageOp op, const CachePart &part, const Place &place) {
+  tile::Builder &b = place.row.builder();
   Rows stored(place.cache, part.isAside);
   Expr narrowStride = stored.tokenStride.to(b.getI32Type());
   Expr offset = place.page.toI64() * stored.pageStride;
@@ -104,7 +104,22 @@ Operation *fetchRows(tile::Builder &b, const Decode &decode, LoadPageOp op, cons
     address.base = advance(stored.base, offset);
     address.offsets = place.row * narrowStride + part.offset;
   }
-  FetchOp fetch = b.fetch(address, shapeOf(op), elementOf(op));
+  return address;
+}
+
+/// A producer has to wait for rows that no copy instruction fits, so it asks for them early.
+void prefetchRows(tile::Builder &b, const Decode &decode, LoadPageOp op, const CachePart &part) {
+  constexpr int ahead = 2;
+  Place place(b, decode, op, 1, ahead);
+  Address address = addressOf(decode, op, part, place);
+  b.role = decode.producerRole();
+  b.inRole(b.make<PrefetchOp>(address.base, address.offsets,
+                              both(address.mask, place.row < address.rows)));
+}
+
+Operation *fetchRows(tile::Builder &b, const Decode &decode, LoadPageOp op, const CachePart &part) {
+  FetchOp fetch =
+      b.fetch(addressOf(decode, op, part, Place(b, decode, op)), shapeOf(op), elementOf(op));
   fetch.setStaged(decode.schedule.stages > 0);
   return fetch;
 }
@@ -135,7 +150,11 @@ Exprs lower(tile::Builder &b, const Decode &decode, LoadPageOp op) {
     fetch->setAttr("role", role);
   if (slots > 0 && op.getPart().starts_with("rotary"))
     fetch->setAttr("slots", b.getI32IntegerAttr(slots));
-  return {b.value<LocalLoadOp>(op.getType(), fetch->getResult(0), decode.schedule.batchReads)};
+  Expr tile = b.value<LocalLoadOp>(op.getType(), fetch->getResult(0), decode.schedule.batchReads);
+  if (decode.schedule.producer && part.alignment < decode.target->copyBytes.back() &&
+      &part == &source.parts.back())
+    prefetchRows(b, decode, op, part);
+  return {tile};
 }
 
 Exprs lower(tile::Builder &b, const Decode &decode, HasHolesOp op) {

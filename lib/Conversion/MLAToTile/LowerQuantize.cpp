@@ -30,13 +30,22 @@ Exprs lower(tile::Builder &b, const Decode &decode, LoadQueryOp op) {
     return {};
   Shape shape{decode.schedule.rows, part->columns};
   QueryRows rows = decode.rowsOf(b.iota({shape.rows, 1}), b(op.getQueries()));
-  bool isApart = op.getRotary() && decode.problem.getQRotary();
+  bool isApart = part->name == "rotary" && decode.problem.getQRotary();
   Value q = isApart ? decode.problem.getQRotary() : decode.problem.getQ();
-  int start = op.getRotary() && !isApart ? decode.spec.latent * bitsOf(element) / 8 : 0;
+  int start = isApart ? 0 : part->column * bitsOf(element) / 8;
   Address address{advance(Params(b, q).address(), start), rows.offsets(q, b(op.getFirstQuery())),
                   rows.isPresent};
-  address.width = op.getRotary() ? decode.spec.rotary : decode.spec.latent;
-  b.role = decode.scoreRole();
+  address.width =
+      decode.sources.front().scalesSums || op.getRotary() ? part->width : decode.spec.latent;
+  // The producer comes to a sequence some tiles before the others do.
+  if (constexpr int lineBytes = 128; (b.role = decode.producerRole())) {
+    int bytes = address.width * bitsOf(element) / 8;
+    Expr line = minUnsigned(
+        b.iota({1, ceilDiv(shape.cols * bitsOf(element) / 8, lineBytes)}) * lineBytes, bytes - 1);
+    Expr offsets = address.offsets + line.toI64();
+    b.inRole(b.make<PrefetchOp>(address.base, offsets, address.mask.broadcast(offsets.shape())));
+  }
+  b.role = decode.schedule.shareQuery ? nullptr : decode.scoreRole();
   return {b.load(address, shape, element, /*isConstant=*/true)
               .pin(decode.schedule.shareQuery
                        ? dealRows(shape, bitsOf(element), b.threads())

@@ -3,6 +3,7 @@
 
 #include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mla::tile;
@@ -29,9 +30,24 @@ Expr channelsOf(Expr query, int first, int count) {
   return query.slice({query.shape().rows, count}, 0, first);
 }
 
+/// The kernel's own waves prepare Q for the score role, since they are more, and idle at the time.
+Value handedOver(Expr tile) {
+  tile::Builder &b = tile.builder();
+  OpBuilder::InsertionGuard guard(b);
+  llvm::SaveAndRestore role(b.role);
+  b.setInsertionPointAfterValue(tile);
+  return handOff({}, {tile}).front();
+}
+
+Expr loadedAtOnce(tile::Builder &b, Value buffer) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointAfterValue(buffer);
+  return b.localLoad(buffer);
+}
+
 /// A block's scale is the same for all of its channels, so it multiplies the block's sum.
 Expr scaleBlocks(const Decode &decode, Product product, Expr query, Expr key, Expr scales,
-                 Expr sum) {
+                 int count, Expr sum) {
   tile::Builder &b = sum.builder();
   auto [rows, tokens] = decode.scoreShape();
   if (int shares = product.shape.shares; !decode.schedule.groupProducts) {
@@ -40,28 +56,22 @@ Expr scaleBlocks(const Decode &decode, Product product, Expr query, Expr key, Ex
     return (blocks * scales).reduce(Combiner::Add, sum.shape()) + sum;
   }
   // A warpgroup has registers for only one sum, so that changes its unit from block to block.
-  // Scales that are vanishingly small beside a token's largest are raised, to keep their ratios
-  // finite.
+  // A scale that is vanishingly small beside an earlier one is raised, to keep their ratio finite.
   constexpr double leastRatio = 0x1p-60;
-  int count = scales.shape().cols, width = key.shape().cols / count;
+  int width = key.shape().cols / scales.shape().cols;
   product.depth = std::min(product.depth, width);
-  Exprs units;
-  Expr least = b.f32(smallestScale);
+  Layout byToken = decode.softmaxLayout().project(sum.shape(), {1, tokens});
+  Expr least = b.f32(smallestScale), unit, own = b.filled(sum.shape(), 0);
   for (int block = 0; block < count; ++block) {
-    units.push_back(scales.slice({tokens, 1}, 0, block).reshape({1, tokens}));
-    least = max(least, abs(units.back()) * leastRatio);
+    Expr next = scales.slice({tokens, 1}, 0, block).reshape({1, tokens});
+    next = select(abs(next) < least, least, next).pin(byToken);
+    least = max(least, abs(next) * leastRatio).pin(byToken);
+    own = decode.multiply(product, channelsOf(query, block * width, width),
+                          key.slice({tokens, width}, 0, block * width),
+                          unit ? own * divideFast(unit, next) : own);
+    unit = next;
   }
-  for (Expr &unit : units)
-    unit = select(abs(unit) < least, least, unit);
-  if (!matchPattern(sum, m_AnyZeroFloat()))
-    sum = sum * divideFast(b.f32(1), units.front());
-  for (int block = 0; block < count; ++block) {
-    Expr left = channelsOf(query, block * width, width),
-         right = key.slice({tokens, width}, 0, block * width);
-    sum = decode.multiply(product, left, right, sum);
-    sum = sum * (block + 1 < count ? divideFast(units[block], units[block + 1]) : units[block]);
-  }
-  return sum;
+  return matchPattern(sum, m_AnyZeroFloat()) ? own * unit : own * unit + sum;
 }
 
 /// The first `held` channels of Q multiply from registers, and the others from shared memory.
@@ -77,11 +87,13 @@ Expr multiplyHeld(const Decode &decode, Product product, Expr query, Expr key, E
 Exprs lower(tile::Builder &b, const Decode &decode, ScoresOp op) {
   int waves = decode.schedule.channelWaves, tokens = decode.schedule.tokens;
   b.role = decode.scoreRole();
+  bool isHanded = b.role && decode.schedule.shareQuery;
 
   // Products add up in one accumulator if one instruction makes them: a chip may hand a sum
   // straight on only between instructions of one kind. A warpgroup's are all of a kind.
   llvm::MapVector<const MatrixInstruction *, Expr> sums;
-  for (auto [query, key] : llvm::zip(op.getQueries(), op.getKeys())) {
+  for (auto [term, key] : llvm::zip(op.getQueries(), op.getKeys())) {
+    Value query = isHanded ? loadedAtOnce(b, handedOver(b(term))) : term;
     bool isRotary = key != op.getKeys().front();
     const CachePart *part = decode.sources[op.getSource()].part(isRotary);
     if (!part || shapeOf(key) != Shape{tokens, part->columns})
@@ -91,12 +103,13 @@ Exprs lower(tile::Builder &b, const Decode &decode, ScoresOp op) {
                                  b.filled({decode.schedule.rows, tokens * waves}, 0))
                     .first->second;
     Value scales = isRotary ? nullptr : op.getBlockScales();
-    if (decode.schedule.heldChannels && query == op.getQueries().front())
+    if (decode.schedule.heldChannels && term == op.getQueries().front())
       sum = multiplyHeld(decode, product, b(query), b(key), sum, decode.schedule.heldChannels);
-    else if (scales && !product.instruction->isScaled())
-      sum = scaleBlocks(decode, product, b(query), b(key), b(scales).toF32(), sum);
+    else if (scales && decode.sources[op.getSource()].scalesSums)
+      sum = scaleBlocks(decode, product, b(query), b(key), b(scales).toF32(),
+                        decode.sources[op.getSource()].sumScales()->width, sum);
     else
-      sum = decode.multiply(product, b(query), b(key), sum, scales);
+      sum = decode.multiply(product, b(query), decode.operandOf(b(key)), sum, scales);
   }
 
   Expr scores;
@@ -106,7 +119,9 @@ Exprs lower(tile::Builder &b, const Decode &decode, ScoresOp op) {
                .reduce(Combiner::Add, decode.scoreShape());
   Expr scale = b(op.getScale());
   // Where a thread has many rows, their scales wait in shared memory.
-  if (decode.schedule.transposed && isTile(scale.getType())) {
+  if (isHanded && isTile(scale.getType())) {
+    scale = b.localLoad(handedOver(scale));
+  } else if (decode.schedule.transposed && isTile(scale.getType())) {
     b.setInsertionPointAfterValue(scale);
     Value buffer = b.stash(scale);
     b.setInsertionPoint(op);

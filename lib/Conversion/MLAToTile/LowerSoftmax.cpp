@@ -70,6 +70,33 @@ Expr anyOf(Expr votes) {
   return b.anyAbove(votes.pin(Layout::deal(powers(1, votes.shape().cols), 1, b.threads())), 0);
 }
 
+/// Gives each row of a column to one thread.
+Expr shareOut(Expr column) {
+  return column.pin(Layout::deal(powers(1, column.shape().rows), 1, column.builder().threads()));
+}
+
+/// Combines each row. Where a thread has many rows, the threads share them out on the way.
+Expr reduceRows(const Decode &decode, Expr tile, Combiner combiner) {
+  Shape byWave{tile.shape().rows, decode.schedule.softmaxWaves()};
+  if (decode.schedule.transposed) {
+    Layout layout = Layout::deal(powers(byWave.cols, byWave.size()), 1, tile.builder().threads());
+    layout.reg = join(powers(1, byWave.cols), layout.reg);
+    tile = tile.reduce(combiner, byWave).pin(layout);
+  }
+  return tile.reduce(combiner, {byWave.rows, 1});
+}
+
+/// A buffer for a column that a loop carries, with its first value; null if no loop does.
+Value bufferFor(Expr carried) {
+  auto loop = dyn_cast<scf::ForOp>(carried.getParentBlock()->getParentOp());
+  if (!loop || !isa<BlockArgument>(carried))
+    return {};
+  tile::Builder &b = carried.builder();
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(loop);
+  return b.stash(shareOut(b(loop.getTiedLoopInit(cast<BlockArgument>(carried))->get())));
+}
+
 Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
   const Schedule &schedule = decode.schedule;
   Range range = rangeOf(decode);
@@ -85,19 +112,27 @@ Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
   // A role without the accumulator has a column of ones in its place, and makes the factor of that.
   Expr scores = b(op.getScores()), largest = inThread(scores, Combiner::Max);
   Exprs state{b(op.getMax()), b(op.getSum()), b.role ? b.filled(column, 1) : b(op.getAcc())};
+  // Where a thread has many rows, it keeps the reference of one, and reads those that it needs.
+  Value references = schedule.transposed ? bufferFor(state[0]) : nullptr;
+  if (references)
+    state.push_back(b.localLoad(references));
+  auto referenceIn = [&](const Exprs &each) { return references ? each.back() : each.front(); };
   bool splitsRows = rankOf(layout.project(scores.shape(), column).wave) < rankOf(layout.wave);
   auto rescale = [&] {
-    Expr top = largest.reduce(Combiner::Max, column), lower = top - range.start;
+    Expr top = reduceRows(decode, largest, Combiner::Max), lower = top - range.start;
     // Among huge scores, that difference may round far down.
     Expr reference =
         max(state[0], range.start ? select(top - lower > range.start + 1, top, lower) : top);
-    Expr factor = exp2(state[0] - reference), sum = state[1] * factor;
-    if (b.role && splitsRows)
-      factor = factor.pin(Layout::deal(powers(1, schedule.rows), 1, b.threads()));
-    return Exprs{reference, sum, b.role ? factor : state[2] * factor};
+    Expr factor = exp2(state[0] - reference);
+    Exprs next{reference, state[1] * factor, b.role ? factor : state[2] * factor};
+    if (references) {
+      b.inRole(b.make<LocalStoreOp>(reference, references));
+      next.push_back(b.localLoad(references));
+    }
+    return next;
   };
   auto weigh = [&](const Exprs &from) {
-    Expr weights = exp2(scores - from[0]);
+    Expr weights = exp2(scores - referenceIn(from));
     Expr rounded = weights.to(elementOf(op.getWeights()));
     // Ties and NaN would take most of the instructions. A NaN still reaches the result by the sum.
     if (auto narrowing = rounded.getDefiningOp<arith::TruncFOp>();
@@ -111,7 +146,7 @@ Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
   };
 
   // Waves that split a row must agree on its reference.
-  Expr outgrown = b.anyAbove(largest - state[0], range.limit);
+  Expr outgrown = b.anyAbove(largest - referenceIn(state), range.limit);
   if (schedule.splitSoftmax) {
     // They expect it to hold, and pass their votes along with their weights, under one barrier. If
     // it did not hold, they start again.
@@ -135,14 +170,14 @@ Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
 }
 
 Exprs lower(tile::Builder &b, const Decode &decode, FinalizeOp op) {
-  Expr reference = b(op.getMax());
-  Expr sum = b(op.getSum()).reduce(Combiner::Add, reference.shape());
+  b.role = decode.scoreRole();
+  Expr reference = b(op.getMax()), sum = reduceRows(decode, b(op.getSum()), Combiner::Add);
   Expr factor = divideFast(b.f32(std::ldexp(1., -decode.valueExponent)), sum) * b(op.getScale());
   factor = select(equal(sum, 0), 0, factor);
   Expr lse = (reference + log2(sum)) * (1 / log2e);
   if (decode.scoreRole()) {
     SmallVector<Value> buffers = handOff(decode.scoreRole(), {factor, lse});
-    factor = b.localLoad(buffers[0]), lse = b.localLoad(buffers[1]);
+    factor = b.localLoad(buffers[0]), lse = shareOut(b.localLoad(buffers[1]));
   }
   return {b(op.getAcc()) * factor, lse};
 }

@@ -35,7 +35,6 @@ void storeResult(tile::Builder &b, Expr values, Expr lse, const QueryRows &rows,
 
 /// Threads go to columns and rows first, and to parts only if those run out.
 Layout MergeTile::layout(Threads threads) const {
-  constexpr int vector = 4;
   Bases apart = join(powers(vector, cols), powers(parts * cols, rows * parts * cols));
   Bases summed = powers(cols, parts * cols);
   int missing = std::clamp<int>(threads.laneBits + threads.waveBits - int(apart.size()), 0,
@@ -46,24 +45,35 @@ Layout MergeTile::layout(Threads threads) const {
   return Layout::deal(join(join(powers(1, vector), apart), summed), vector, threads);
 }
 
-Exprs mergeParts(tile::Builder &b, MergeTile tile, Expr count, PartReader read) {
+Exprs mergeParts(tile::Builder &b, MergeTile tile, Expr count, PartReader read, bool fitsTile) {
   Shape column{tile.rows, 1}, result{tile.rows, tile.cols};
   Layout layout = tile.layout(threadsOf(b.kernel));
+  // Gives the reference, the sum of the weights, and the weighted sum.
   auto step = [&](Expr first, Exprs state) {
     Expr index = b.iota({tile.rows * tile.parts, 1}), part = first + index % tile.parts;
     Exprs stored = read(index / tile.parts, part, part < count);
     Expr values = stored[1].pin(layout);
     Expr lse = select(part < count, stored[0], -infinity)
                    .pin(layout.project(values.shape(), index.shape()));
-    Expr reference = max(state[0], lse.reduce(Combiner::Max, column));
-    Expr factor = exp2((state[0] - reference) * log2e), weights = exp2((lse - reference) * log2e);
-    return Exprs{reference, state[1] * factor + weights.reduce(Combiner::Add, column),
-                 state[2] * factor + (values.toF32() * weights).reduce(Combiner::Add, result)};
+    Expr reference =
+        max(state.empty() ? b.f32(lowestScore) : state[0], lse.reduce(Combiner::Max, column));
+    Expr weights = exp2((lse - reference) * log2e);
+    Expr factors = stored.size() > 2
+                       ? weights * stored[2].pin(layout.project(values.shape(), stored[2].shape()))
+                       : weights;
+    Exprs next{reference, weights.reduce(Combiner::Add, column),
+               (values.toF32() * factors).reduce(Combiner::Add, result)};
+    for (size_t i = 1; i < state.size(); ++i)
+      next[i] = next[i] + state[i] * exp2((state[0] - reference) * log2e);
+    return next;
   };
   Exprs state =
-      b.all(b.loop(b.i32(0), count, b.i32(tile.parts),
-                   {b.filled(column, lowestScore), b.filled(column, 0), b.filled(result, 0)}, step)
-                .getResults());
+      fitsTile
+          ? step(b.i32(0), {})
+          : b.all(b.loop(b.i32(0), count, b.i32(tile.parts),
+                         {b.filled(column, lowestScore), b.filled(column, 0), b.filled(result, 0)},
+                         step)
+                      .getResults());
   return {state[2] * select(equal(state[1], 0), 0, divideFast(b.f32(1), state[1])),
           state[0] + log2(state[1]) * (1 / log2e)};
 }

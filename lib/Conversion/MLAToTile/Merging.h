@@ -28,17 +28,19 @@ void storeResult(tile::Builder &b, tile::Expr values, tile::Expr lse, const Quer
 /// One step of a merge reads `parts` parts of `rows` rows, as a tile with the parts innermost.
 struct MergeTile {
   int rows, parts, cols;
+  int vector = 4;
 
   Layout layout(Threads threads) const;
 };
 
-/// Reads the LSE and the values of a column of (row, part) pairs. Those that are not present may
-/// have any finite values.
+/// Reads the LSE and the values of a column of (row, part) pairs. A third tile, if there is one,
+/// scales blocks of the values. Pairs that are not present may have any finite values.
 using PartReader =
     llvm::function_ref<tile::Exprs(tile::Expr row, tile::Expr part, tile::Expr isPresent)>;
 
-/// Gives the merged values and their LSE.
-tile::Exprs mergeParts(tile::Builder &b, MergeTile tile, tile::Expr count, PartReader read);
+/// Gives the merged values and their LSE. If the `count` of parts `fitsTile`, there is no loop.
+tile::Exprs mergeParts(tile::Builder &b, MergeTile tile, tile::Expr count, PartReader read,
+                       bool fitsTile = false);
 
 } // namespace mla
 

@@ -36,7 +36,8 @@ Sequence::Sequence(const Decode &decode, Expr index, Expr isPresent) {
       isValid = both(isValid, own.limit <= maxSequenceTokens);
     } else if (spec.indexing == Indexing::BlockTable) {
       own.limit = read(batch, Property::Lengths, index);
-      isValid = atMost(own.limit, min(size, mostPages) * pageSize);
+      isValid = atMost(own.limit, b.i32(mostPages * pageSize)) &
+                ((own.limit + (pageSize - 1)) / pageSize <= size);
     } else {
       Expr start = read(batch, Property::KvIndptr, index),
            end = read(batch, Property::KvIndptr, index + 1);

@@ -228,6 +228,7 @@ LogicalResult Distributor::visit(Operation *op) {
       .Case(does([&](MmaWaitOp each) { visitMmaWait(each); }))
       .Case(does([&](AwaitPreviousOp) { backend->awaitPrevious(); }))
       .Case(does([&](AdmitNextOp) { backend->admitNext(); }))
+      .Case(does([&](PrefetchOp each) { visitPrefetch(each); }))
       .Case(does([&](ReadOp each) { visitRead(each); }))
       .Case(does([&](AsyncCopyOp each) { visitCopy(each); }))
       .Case(does([&](TmaCopyOp each) { visitTmaCopy(each); }))

@@ -87,6 +87,7 @@ private:
   void visitRead(tile::ReadOp op);
   mlir::LogicalResult visitLoad(tile::LoadOp op);
   mlir::LogicalResult visitStore(tile::StoreOp op);
+  void visitPrefetch(tile::PrefetchOp op);
   void visitCopy(tile::AsyncCopyOp op);
   void visitLocalLoad(tile::LocalLoadOp op);
   void visitLocalStore(tile::LocalStoreOp op);

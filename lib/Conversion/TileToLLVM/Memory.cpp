@@ -168,6 +168,17 @@ void Distributor::visitRead(ReadOp op) {
   define(op, backend->readConstant(address, op.getType(), isForLater(op)));
 }
 
+void Distributor::visitPrefetch(PrefetchOp op) {
+  llvm::MapVector<Value, Exprs> byCondition;
+  for (auto [offset, mask] : llvm::zip(values.lookup(op.getOffsets()), values.lookup(op.getMask())))
+    byCondition[mask.value].push_back(b(offset.value));
+  for (auto &group : byCondition)
+    b.when(b(group.first), [&] {
+      for (Expr offset : group.second)
+        backend->prefetch(advance(scalar(op.getBase()), offset));
+    });
+}
+
 static LogicalResult checkWholeBytes(Operation *op, int bits) {
   if (bits < 8)
     return op->emitOpError("has a layout that splits its bytes between threads");

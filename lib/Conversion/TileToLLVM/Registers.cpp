@@ -124,7 +124,10 @@ LogicalResult Distributor::visitElementwise(Operation *op) {
     values[result] = *converted;
     return success();
   }
-  if (isa<arith::BitcastOp>(op) && isPacked(elementOf(result))) {
+  // The rest of a word that holds a narrow element may be anything.
+  if (isPacked(elementOf(result)) &&
+      (isa<arith::BitcastOp>(op) ||
+       (isa<arith::TruncIOp>(op) && bitsOf(op->getOperand(0)) == 32))) {
     values.insert({result, values.lookup(op->getOperand(0))});
     return success();
   }

@@ -2,6 +2,7 @@
 
 #include "Distributor.h"
 #include "mla/Bundle/Kernel.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -14,16 +15,33 @@ namespace {
 constexpr int registerGranule = 8, fewestRegisters = 24;
 constexpr int maxThreads = 1024, mbarrierBytes = 8;
 
-int threadsFor(RoleOp role) {
-  const TargetInfo &target = targetOf(role);
-  return paddedWaves(role.getRole(), target) * target.waveSize;
+/// Registers go to whole warpgroups, so small roles that have as many share one.
+struct Warpgroups {
+  SmallVector<RoleOp> roles;
+  int waves = 0, threads = 0, registers = 0;
+};
+
+SmallVector<Warpgroups> warpgroupsOf(func::FuncOp kernel) {
+  const TargetInfo &target = targetOf(kernel);
+  SmallVector<Warpgroups> all;
+  kernel.walk([&](RoleOp op) {
+    RoleAttr role = op.getRole();
+    if (all.empty() || all.back().registers != role.getRegisters() ||
+        all.back().waves + role.getWaves() > target.groupWaves)
+      all.push_back({.registers = role.getRegisters()});
+    all.back().roles.push_back(op);
+    all.back().waves += role.getWaves();
+    all.back().threads = llvm::alignTo(all.back().waves, target.groupWaves) * target.waveSize;
+  });
+  return all;
 }
 
 } // namespace
 
 int launchThreads(func::FuncOp kernel) {
   int threads = 0;
-  kernel.walk([&](RoleOp role) { threads += threadsFor(role); });
+  for (const Warpgroups &each : warpgroupsOf(kernel))
+    threads += each.threads;
   return threads ? threads : threadsOf(kernel).count();
 }
 
@@ -38,48 +56,63 @@ LogicalResult Distributor::visitRoles(WarpSpecializeOp op) {
   int even = granular(target.registersPerUnit / threads /
                       std::max<int>(launchValue(kernel, "per_unit"), 1));
   // Roles that name no count share what the others leave.
-  SmallVector<RoleOp> roles(op.getOps<RoleOp>());
+  SmallVector<Warpgroups> groups = warpgroupsOf(kernel);
   int64_t left = even * threads, sharers = 0;
-  for (RoleOp role : roles) {
-    left -= int64_t{role.getRole().getRegisters()} * threadsFor(role);
-    sharers += role.getRole().getRegisters() ? 0 : threadsFor(role);
+  for (const Warpgroups &each : groups) {
+    left -= int64_t{each.registers} * each.threads;
+    sharers += each.registers ? 0 : each.threads;
   }
-  auto registersOf = [&](RoleOp role) {
-    int own = role.getRole().getRegisters();
-    return !units ? even : own ? own : granular(left / sharers);
-  };
-  for (RoleOp role : roles)
-    if (int own = registersOf(role);
-        units && (left < 0 || own != granular(own) || own < fewestRegisters))
-      return role.emitOpError("cannot have ")
+  for (Warpgroups &each : groups) {
+    int own = each.registers = !units           ? even
+                               : each.registers ? each.registers
+                                                : granular(left / sharers);
+    if (units && (left < 0 || own != granular(own) || own < fewestRegisters))
+      return each.roles.front().emitOpError("cannot have ")
              << own << " registers: counts are multiples of " << registerGranule << " from "
              << fewestRegisters << " on, and at most " << even << " on average";
+  }
 
   LogicalResult result = success();
   Expr id = thread, ownWave = units ? units->sameInAllLanes(wave) : wave;
-  auto play = [&](RoleOp role, int first) {
-    llvm::SaveAndRestore outside(values);
-    llvm::SaveAndRestore start(firstThread, first);
-    if (int own = registersOf(role); own != even)
-      units->setRegisters(own, own > even);
-    int end = first / target.waveSize + role.getRole().getWaves();
-    b.when(end * target.waveSize < first + threadsFor(role) ? ownWave < end : Expr(), [&] {
+  // The vendor's compiler follows the registers only through one chain of branches.
+  std::function<Exprs(ArrayRef<RoleOp>, int, int)> play = [&](ArrayRef<RoleOp> rest, int first,
+                                                              int end) {
+    if (rest.empty())
+      return Exprs{};
+    RoleOp role = rest.front();
+    int next = first + role.getRole().getWaves() * target.waveSize;
+    auto own = [&] {
+      llvm::SaveAndRestore outside(values);
+      llvm::SaveAndRestore start(firstThread, first);
       setThread(id - first);
+      // LLVM would work these out where they are used, and keep all that they follow from.
+      SetVector<Value> inherited;
+      getUsedValuesDefinedAbove(role.getRegion(), inherited);
+      for (Value each : inherited)
+        if (units && !holds<AsyncMmaOp>(role) && each.getType().isInteger(32) &&
+            each.getDefiningOp() && !matchPattern(each, m_Constant()))
+          values[each].front().value = units->settle({scalar(each)}).front();
       if (succeeded(result))
         result = visit(*role.getBody());
+      return Exprs{};
+    };
+    return next == end ? own() : b.branch(ownWave < next / target.waveSize, own, [&] {
+      return play(rest.drop_front(), next, end);
     });
-    return Exprs{};
   };
-  // The vendor's compiler follows the registers only through one chain of branches.
-  std::function<Exprs(ArrayRef<RoleOp>, int)> choose = [&](ArrayRef<RoleOp> rest, int first) {
-    int next = first + threadsFor(rest.front());
-    if (rest.size() == 1)
-      return play(rest.front(), first);
-    return b.branch(
-        ownWave < next / target.waveSize, [&] { return play(rest.front(), first); },
-        [&] { return choose(rest.drop_front(), next); });
+  std::function<Exprs(ArrayRef<Warpgroups>, int)> choose = [&](ArrayRef<Warpgroups> rest,
+                                                               int first) {
+    int next = first + rest.front().threads;
+    auto own = [&] {
+      if (int registers = rest.front().registers; registers != even)
+        units->setRegisters(registers, registers > even);
+      return play(rest.front().roles, first, next);
+    };
+    return rest.size() == 1 ? own() : b.branch(ownWave < next / target.waveSize, own, [&] {
+      return choose(rest.drop_front(), next);
+    });
   };
-  choose(roles, 0);
+  choose(groups, 0);
   return result;
 }
 

@@ -98,7 +98,11 @@ public:
   }
   void beginProducts() override { b.make<NVVM::WgmmaFenceAlignedOp>(); }
   void commitProducts() override { b.make<NVVM::WgmmaGroupSyncAlignedOp>(); }
-  void awaitProducts(int pending) override { b.make<NVVM::WgmmaWaitGroupSyncOp>(pending); }
+  /// ptxas would move later reads above the wait, and then lack the registers for them.
+  void awaitProducts(int pending) override {
+    b.make<NVVM::WgmmaWaitGroupSyncOp>(pending);
+    b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  }
 
   /// NVVM's op cannot take a from registers.
   Exprs multiply(ElementType type, const GroupOperand &left, const GroupOperand &right,

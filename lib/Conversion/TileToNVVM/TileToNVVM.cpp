@@ -139,6 +139,11 @@ public:
         std::array{type, type}, std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
   }
 
+  void prefetch(Expr pointer) override {
+    b.make<NVVM::PrefetchOp>(b.getAttr<NVVM::PrefetchCacheLevelAttr>(NVVM::PrefetchCacheLevel::L2),
+                             NVVM::CacheEvictionPriorityAttr(), pointer, Value());
+  }
+
   Expr readConstant(Expr pointer, Type type, bool isForLater) override {
     // ptxas moves a word that all lanes share to a uniform register at once, and so waits for it.
     if (isForLater)

@@ -32,12 +32,14 @@ std::string findPtxas() {
   return sys::fs::can_execute(path) ? path : "";
 }
 
+/// The largest number that `pattern` finds in any line, and so for any kernel.
 int numberIn(StringRef log, StringRef pattern) {
-  SmallVector<StringRef> groups;
-  int number = 0;
-  if (Regex(pattern).match(log, &groups))
-    groups[1].getAsInteger(10, number);
-  return number;
+  Regex regex(pattern);
+  int largest = 0;
+  for (StringRef line : split(log, '\n'))
+    if (SmallVector<StringRef> groups; regex.match(line, &groups))
+      largest = std::max(largest, std::stoi(groups[1].str()));
+  return largest;
 }
 
 /// ptxas before 13.4 makes an illegal instruction of a cp.async with a cache policy, if it chooses
@@ -88,6 +90,8 @@ public:
 private:
   /// Inline instructions that whole waves must issue together may not be copied into branches.
   void complete(Module &module) override {
+    // Code that runs once is fetched from memory, so more of it takes longer.
+    module.appendModuleInlineAsm(".pragma \"nounroll\";");
     for (Function &function : module)
       for (Instruction &instruction : instructions(function))
         if (auto *call = dyn_cast<CallInst>(&instruction);

@@ -48,11 +48,13 @@ struct Decode : DecodePlan {
   /// These are null where the kernel's own waves do that work.
   tile::RoleAttr producerRole() const;
   tile::RoleAttr scoreRole() const;
+  /// Keys or values as a product takes them: from the role that widens them, if there is one.
+  tile::Expr operandOf(tile::Expr widened) const;
   tile::Expr multiply(const Product &product, tile::Expr a, tile::Expr b, tile::Expr c,
                       mlir::Value scales = {}) const;
 };
 
-/// Passes tiles from a role to the kernel's own waves, whose program the builder then goes on with.
+/// Passes tiles from a role to the others. The builder then goes on with the kernel's own waves.
 llvm::SmallVector<mlir::Value> handOff(tile::RoleAttr role, const tile::Exprs &tiles, int slots = 1,
                                        bool isLate = false);
 

@@ -12,6 +12,7 @@ namespace mla {
 
 /// Q stays in registers in slices of so many channels.
 inline constexpr int heldGranule = 64;
+inline constexpr int widenRegisters = 64;
 
 /// Q is a sum of `terms` values of type `query` (a hi/lo split), and each multiplies the keys.
 struct ScoreTypes {
@@ -25,10 +26,13 @@ struct KvSource {
   CacheParts parts;
   ScoreTypes latent = {}, rotary = {};
 
+  /// Whether a block's scale multiplies its sum in QK, and not its keys.
+  bool scalesSums = false;
+
   const ScoreTypes &types(bool isRotary) const { return isRotary ? rotary : latent; }
-  const CachePart *part(bool isRotary) const { return parts.find(isRotary ? "rotary" : "latent"); }
-  /// The scales that cannot be applied exactly to the keys, and so multiply each block's sum.
-  const CachePart *sumScales() const;
+  /// Where scales multiply sums, a tail has a product of its own, as a rotary part does.
+  const CachePart *part(bool isRotary) const;
+  const CachePart *sumScales() const { return scalesSums ? parts.find("latent_scales") : nullptr; }
   /// The bytes of one token in a pipe.
   int tokenBytes() const;
 };
@@ -40,6 +44,7 @@ struct Product {
   Tiling tiling;
   int depth = 0; ///< Of the slices in which a warpgroup takes an operand from registers; 0 if none.
   int width = 0; ///< The columns that the warpgroups cover with one such product; 0 for all.
+  int pending = 0; ///< Products that still run while the next slice is prepared.
 
   std::array<Layout, 3> layouts() const { return tiling.layouts(instruction->atom, shape); }
 };
@@ -65,6 +70,8 @@ struct DecodePlan {
   Product scoreProduct(int source = 0, bool isRotary = false) const;
   /// P times V.
   Product valueProduct(int source = 0) const;
+  /// The order in which so many neighbouring channels come out of their widening.
+  Bases widenedOrder(int channels) const;
   /// Where the softmax works on the scores.
   Layout softmaxLayout() const;
   /// Each thread keeps its own sums of the weights, and they are added once, at the end.
@@ -73,7 +80,7 @@ struct DecodePlan {
   /// The rows of the boxes in which TMA copies a part; 0 if threads copy it.
   int boxRows(const KvSource &source, const CachePart &part) const;
   int producerWaves() const;
-  int producerRegisters() const { return producerWaves() == 1 ? 24 : 40; }
+  int producerRegisters() const { return producerWaves() == 1 ? 24 : 48; }
 };
 
 /// Why `schedule` cannot serve `spec`, for a kernel of any op; empty if it can.

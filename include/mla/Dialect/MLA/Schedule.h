@@ -32,15 +32,17 @@
   X(pending, "pending", 1, 0, 3, false, "products that still run while the next one's operand is widened") \
   X(producer, "producer", 0, 0, 1, false, "warp specialization: a producer role copies the tiles, by TMA where it can") \
   X(scoreWaves, "score_waves", 0, 0, 8, false, "waves of a role for QK and the softmax; 0 for none") \
+  X(widenWaves, "widen_waves", 0, 0, 8, false, "waves of a role that widens each tile once, into shared memory; 0 for none") \
   X(registers, "registers", 0, 0, 248, false, "registers of a lane in the role that does PV; 0 for an even share") \
   X(rotarySlots, "rotary_slots", 0, 0, 16, false, "slots of a pipe for the rotary part alone; 0 for none") \
   X(weightSlots, "weight_slots", 2, 1, 4, false, "slots of the pipe that takes P from one role to the other") \
   X(lateCommit, "late_commit", 0, 0, 1, false, "PV of a tile waits for QK of the next, and runs beside its softmax") \
+  X(nontemporal, "nontemporal", 0, 0, 1, false, "the cache's tokens are the first to leave L2") \
   X(fp8Scores, "fp8_scores", 0, 0, 1, false, "QK on the fp8 matrix units") \
   X(fp8Values, "fp8_values", 0, 0, 1, false, "PV on the fp8 matrix units; needs `fast`") \
   X(secondLaunch, "second_launch", 0, 0, 1, false, "the split reduce is a launch of its own") \
   X(narrowParts, "narrow_parts", 0, 0, 1, false, "split-KV partials are block-scaled 16-bit integers, not f32") \
-  X(mergeParts, "merge_parts", 8, 2, 64, true, "partials that one step of the split reduce reads") \
+  X(mergeParts, "merge_parts", 8, 2, 64, true, "the most partials that one step of the split reduce reads") \
   X(dealChunk, "deal_chunk", 256, 1, 512, true, "sequences that one step of the tile scheduler reads") \
   X(sequenceCost, "sequence_cost", 0, 0, 16, false, "tiles that the tile scheduler counts for starting a sequence")
 // clang-format on

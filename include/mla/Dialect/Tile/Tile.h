@@ -50,8 +50,8 @@ inline constexpr llvm::StringLiteral launchAttrName = "tile.launch";
 inline constexpr llvm::StringLiteral paramsAttrName = "tile.params";
 /// On an argument: the name by which the runtime binds it.
 inline constexpr llvm::StringLiteral nameAttrName = "tile.name";
-/// On a product, a vote, a leader or a store to shared memory: the role that tile-specialize-warps
-/// gives it.
+/// On a product, a vote, a leader, a prefetch or a store to shared memory: the role that
+/// tile-specialize-warps gives it.
 inline constexpr llvm::StringLiteral roleAttrName = "tile.role";
 /// On a loop with fetches: how many slots their pipes have.
 inline constexpr llvm::StringLiteral slotsAttrName = "tile.slots";
@@ -83,8 +83,6 @@ mlir::LogicalResult requireTarget(mlir::func::FuncOp kernel);
 inline const TargetInfo &targetOf(mlir::Operation *op) { return *findTargetOf(op); }
 /// Those of the role that `op` is in, or else of the kernel.
 Threads threadsOf(mlir::Operation *op);
-/// The waves that a role takes: where warpgroups issue instructions together, whole ones.
-int paddedWaves(RoleAttr role, const TargetInfo &target);
 
 /// A buffer as a place in an allocation, a fetch or a pipe's slot.
 struct View {

@@ -66,6 +66,17 @@ def Tile_StoreOp : Tile_GlobalOp<"store", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "$value `:` type($value) `to`" # addressFormat # "attr-dict";
 }
 
+def Tile_PrefetchOp : Tile_Op<"prefetch", [AllShapesMatch<["offsets", "mask"]>]> {
+  let summary = "Asks L2 for the line at each offset whose mask is true, on a chip that can";
+  let description = [{
+    ```mlir
+    tile.prefetch %base[%offsets : tensor<64x8xi64>] mask %wanted : tensor<64x8xi1>
+    ```
+  }];
+  let arguments = (ins Tile_Pointer:$base, Tile_Offsets:$offsets, Tile_Mask:$mask);
+  let assemblyFormat = "$base `[` $offsets `:` type($offsets) `]` `mask` $mask `:` type($mask) attr-dict";
+}
+
 def Tile_TensorMapOp : Tile_Op<"tensor_map", [Pure]> {
   let summary = "Describes pages of rows to the chip's copy engine (TMA)";
   let description = [{

@@ -49,18 +49,19 @@ def Tile_RoleOp : Tile_Op<"role", [RecursiveMemoryEffects, NoRegionArguments,
 def Tile_HandoffOp : Tile_Op<"handoff", [NoMemoryEffect]> {
   let summary = "Tiles that another role computes, as buffers in shared memory";
   let description = [{
-    `tile-specialize-warps` leaves them, and all that they need, to `role`, and passes them to the
-    kernel's own waves through a pipe of `slots`. A `late` one stands directly in an `scf.for`, and
-    is committed in the next iteration, as that role's products end: the products that it starts then
-    fill the time in which that role works on its results.
+    `tile-specialize-warps` leaves them, and all that they need, to `role`, or with none to the
+    kernel's own waves. It passes them to the roles that use them through a pipe of `slots`. A `late`
+    one stands directly in an `scf.for`, and is committed in the next iteration, as that role's
+    products end: the products that it starts then fill the time in which that role works on its
+    results.
 
     ```mlir
     %slot = tile.handoff %p : tensor<64x64xbf16> {role = #scores, slots = 2 : i32}
         -> !tile.shared<tensor<64x64xbf16>>
     ```
   }];
-  let arguments = (ins Variadic<Tile_Any>:$tiles, Tile_RoleAttr:$role, Tile_Depth:$slots,
-                       UnitAttr:$late);
+  let arguments = (ins Variadic<Tile_Any>:$tiles, OptionalAttr<Tile_RoleAttr>:$role,
+                       Tile_Depth:$slots, UnitAttr:$late);
   let results = (outs Variadic<Tile_Slot>:$buffers);
   let assemblyFormat = "$tiles `:` type($tiles) attr-dict `->` qualified(type($buffers))";
   let hasVerifier = 1;

@@ -1,6 +1,8 @@
 #include "mla/Dialect/MLA/Decode.h"
 #include "mla/Bundle/Bundle.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -109,6 +111,23 @@ RoleAttr Decode::scoreRole() const {
              : nullptr;
 }
 
+Expr Decode::operandOf(Expr widened) const {
+  if (!schedule.widenWaves)
+    return widened;
+  tile::Builder &b = widened.builder();
+  OpBuilder::InsertionGuard guard(b);
+  llvm::SaveAndRestore outside(b.role,
+                               b.getAttr<RoleAttr>("widen", schedule.widenWaves, widenRegisters));
+  b.setInsertionPointAfterValue(widened);
+  // Each lane takes whole vectors of one token, which reach the buffer with no conflict.
+  Shape shape = widened.shape();
+  Bases run = widenedOrder(vectorBits / bitsOf(sources.front().parts.front().type));
+  Bases order =
+      join(join(run, powers(shape.cols, shape.size())), without(powers(1, shape.cols), run));
+  widened = widened.pin(Layout::deal(order, 1 << run.size(), b.threads()));
+  return b.localLoad(handOff(b.role, {widened}, /*slots=*/2).front());
+}
+
 SmallVector<Value> handOff(RoleAttr role, const Exprs &tiles, int slots, bool isLate) {
   auto types = llvm::map_to_vector(tiles, [](Expr each) -> Type {
     return SharedType::get(tileType(each.shape(), elementOf(each)));
@@ -125,7 +144,7 @@ Expr Decode::multiply(const Product &product, Expr left, Expr right, Expr c, Val
       b.make<MmaOp>(c.getType(), left, right, c, scales, product.shape.transposedB,
                     TilingAttr::get(c.getContext(), product.instruction->name, product.tiling),
                     schedule.batchReads && !schedule.groupProducts, unlessZero(product.depth),
-                    unlessZero(product.width), schedule.pending)));
+                    unlessZero(product.width), product.pending)));
 }
 
 } // namespace mla

@@ -45,7 +45,7 @@ Product groupProduct(const DecodePlan &plan, ElementType type, MatmulShape shape
   const TargetInfo &target = *plan.target;
   const MatrixInstruction *instruction =
       target.findGroupMatrix(type, plan.schedule.transposed ? DimN : DimM);
-  Product product{instruction, shape, {}, 0, width};
+  Product product{instruction, shape, {}, 0, width, plan.schedule.pending};
   for (Dim dim : {DimM, DimN, DimK})
     product.tiling.atom[dim] = powers(1, instruction->atom.size[dim]);
   Dim split = instruction->split;
@@ -65,7 +65,7 @@ ScoreTypes scoreTypes(const DecodePlan &plan, const KvSource &source, const Cach
   const KernelSpec &spec = plan.spec;
   ElementType keys = part.type;
   if (const CachePart *scales = source.parts.find(part.name + "_scales");
-      scales && scales->type != F32)
+      scales && !source.scalesSums)
     keys = plan.schedule.fp8Scores && part.name == "latent" ? FP4 : BF16;
   else if (bitsOf(keys) < 16 && !plan.schedule.fp8Scores)
     keys = spec.inputType == F16 ? F16 : plan.target->widenedFp8;
@@ -81,9 +81,8 @@ ScoreTypes scoreTypes(const DecodePlan &plan, const KvSource &source, const Cach
 
 } // namespace
 
-const CachePart *KvSource::sumScales() const {
-  const CachePart *scales = parts.find("latent_scales");
-  return scales && scales->type == F32 ? scales : nullptr;
+const CachePart *KvSource::part(bool isRotary) const {
+  return parts.find(!isRotary ? "latent" : scalesSums && parts.find("tail") ? "tail" : "rotary");
 }
 
 int KvSource::tokenBytes() const {
@@ -100,6 +99,13 @@ DecodePlan::DecodePlan(const KernelSpec &spec, const Schedule &schedule)
     if (pageSize == 0)
       continue;
     KvSource source{format, pageSize, {format, spec.latent, spec.rotary}};
+    // Only a power of two scales a key exactly, and for long blocks the sums are fewer.
+    constexpr int longBlock = 64;
+    if (const CachePart *scales = source.parts.find("latent_scales"))
+      source.scalesSums =
+          scales->type == F32 || (schedule.transposed && !schedule.widenWaves &&
+                                  source.parts.front().columns / scales->columns >= longBlock &&
+                                  (!spec.extraPageSize || spec.extraKvFormat == spec.kvFormat));
     source.latent = source.rotary = scoreTypes(*this, source, source.parts.front());
     if (const CachePart *rotary = source.part(/*isRotary=*/true))
       source.rotary = scoreTypes(*this, source, *rotary);
@@ -126,7 +132,9 @@ Product DecodePlan::scoreProduct(int index, bool isRotary) const {
   MatmulShape shape{{schedule.rows, schedule.tokens, part.columns}, 1, true};
   if (schedule.groupProducts) {
     Product product = groupProduct(*this, types.keys, shape, schedule.softmaxWaves());
-    if (part.type != types.keys) {
+    if (schedule.widenWaves) {
+      product.tiling.atom[DimK] = widenedOrder(product.instruction->atom.size[DimK]);
+    } else if (part.type != types.keys) {
       // Sources that multiply one buffer of Q must agree on its order.
       ElementType stored = sources.front().types(isRotary).query == types.query
                                ? sources.front().part(isRotary)->type
@@ -173,6 +181,11 @@ Product DecodePlan::valueProduct(int index) const {
     if (!schedule.transposed)
       return groupProduct(*this, valueType, shape, schedule.waves, 1,
                           schedule.scoreWaves ? std::min(own, narrowColumns) * groups : 0);
+    if (schedule.widenWaves) {
+      Product product = groupProduct(*this, valueType, shape, schedule.waves);
+      product.tiling.atom[DimN] = widenedOrder(product.instruction->atom.size[DimN]);
+      return product;
+    }
     // A slice of V takes half as many registers as one of K, since the accumulator leaves few.
     const MatrixAtom &atom = target->findGroupMatrix(valueType, DimN)->atom;
     int rowsOfGroup = target->groupWaves * atom.size[DimN],
@@ -181,6 +194,9 @@ Product DecodePlan::valueProduct(int index) const {
     Product product = groupProduct(*this, valueType, shape, schedule.waves, run, own * groups);
     if (run > 1 || sources[index].parts.front().type != valueType)
       product.depth = std::clamp(area / own, atom.size[DimK], schedule.tokens);
+    // Warpgroups that do nothing else fill each other's gaps.
+    if (schedule.scoreWaves && groups > 1)
+      product.pending = 0;
     return product;
   }
 
@@ -197,6 +213,11 @@ Product DecodePlan::valueProduct(int index) const {
   splitAmongWaves(tiling, DimN, columns, schedule.valueWaves());
   splitAmongWaves(tiling, DimM, schedule.rows, schedule.waves / schedule.valueWaves());
   return {instruction, shape, tiling};
+}
+
+Bases DecodePlan::widenedOrder(int channels) const {
+  int pair = sources.front().parts.front().type == FP4 ? target->fp4PairDistance : 1;
+  return join({pair}, without(powers(1, channels), {pair}));
 }
 
 Layout DecodePlan::softmaxLayout() const {

@@ -14,14 +14,13 @@ std::string checkRoles(const Schedule &s, const TargetInfo &target) {
                   " waves");
   if (s.scoreWaves && (!s.producer || !s.groupProducts || s.scoreWaves % target.groupWaves))
     return "the schedule's score_waves are whole warpgroups, and need producer and group_products";
-  if (!s.scoreWaves && (s.rotarySlots || s.lateCommit))
-    return "the schedule's rotary_slots and late_commit need score_waves";
+  if (!s.scoreWaves && (s.rotarySlots || s.lateCommit || s.widenWaves))
+    return "the schedule's rotary_slots, late_commit and widen_waves need score_waves";
   if (s.registers && !s.producer)
     return "the schedule's registers need a producer";
-  if (s.heldChannels &&
-      (!s.groupProducts || s.transposed || s.shareQuery || s.heldChannels % heldGranule))
+  if (s.heldChannels && (!s.groupProducts || s.transposed || s.heldChannels % heldGranule))
     return concat("the schedule's held_channels are a multiple of ", heldGranule,
-                  ", need group_products, and exclude transposed and share_query");
+                  ", need group_products, and exclude transposed");
   if (s.transposed && !s.groupProducts)
     return "the schedule's transposed needs group_products";
   return "";
@@ -65,6 +64,14 @@ std::string checkGroups(const DecodePlan &plan) {
   int rows = target.groupWaves * instruction->atom.size[DimM];
   int tokens = s.tokens * target.groupWaves / s.softmaxWaves();
   int columns = plan.valueShape().cols * target.groupWaves / s.waves;
+  if (const KvSource &source = plan.sources.front();
+      s.widenWaves &&
+      (!s.transposed || s.widenWaves % target.groupWaves || plan.sources.size() > 1 ||
+       source.sumScales() || source.latent.keys != plan.valueType ||
+       source.parts.front().type == plan.valueType))
+    return "the schedule's widen_waves are whole warpgroups, and need transposed and one cache "
+           "whose keys are widened as "
+           "its values are";
   if (s.transposed) {
     int run = bitsOf(plan.sources.front().parts.front().type) == 4 ? 2 : 1;
     if (tokens < rows || columns < run * rows || !s.shareQuery)

@@ -40,8 +40,7 @@ void addSecondLaunch(ProblemOp problem) {
       b.clone(op, map);
   Value own = map.lookup(problem.getResult());
   auto splits = b.make<LoadSplitsOp>(own);
-  b.when(b(splits.getHeadParts()) + b(splits.getTailParts()) > 0,
-         [&] { makeOnSplits<MergeOp>(b, own, splits.getResults()); });
+  makeOnSplits<MergeOp>(b, own, splits.getResults());
   b.make<func::ReturnOp>();
 }
 
@@ -64,7 +63,7 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
   setLaunchValue(b.kernel, "rows", schedule.rows);
   // Neighbours in the grid start together, so they should be the ones that read the same tokens.
   setLaunchValue(b.kernel, "rows_first", decode.rowBlocks() > 1 && decode.target->hasOneL2);
-  setLaunchValue(b.kernel, "reads_once", decode.rowBlocks() == 1);
+  setLaunchValue(b.kernel, "reads_once", schedule.nontemporal);
   b.kernel->setAttr(digestAttrName, digestOf(b.kernel));
 
   bool isWhole = decode.spec.batchInvariant, meets = !isWhole && !schedule.secondLaunch;
@@ -79,9 +78,12 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
     announce();
 
   // The merge needs the queries of the first and last sequences. The loop remembers them, unless
-  // its role has no registers to spare.
-  bool remembers = !isWhole && !schedule.scoreWaves;
+  // another role can look them up.
+  bool remembers = !isWhole && !schedule.producer;
   auto attendTo = [&](Expr index, Exprs ends) {
+    // Only the first sequence starts late. A role forgets that, but a pipeline must see it coming.
+    Expr begin = schedule.producer ? std::exchange(ends.back(), b.i32(0))
+                                   : select(equal(index, first), b(deal.getBegin()), 0);
     auto queries = b.make<QueriesOp>(problem, index);
     b.when(b(queries.getInvalid()) > 0,
            [&] { b.make<StoreNanOp>(problem, queries.getFirst(), queries.getInvalid()); });
@@ -91,7 +93,6 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
       tiles = tiles + decode.tilesOf(b(tokens.getFirst()), b(tokens.getLimit())).second;
     }
     tiles = max(tiles, 1);
-    Expr begin = select(equal(index, first), b(deal.getBegin()), 0);
     Expr end = select(equal(index + 1, limit), min(b(deal.getEnd()), tiles), tiles);
     auto attend =
         b.make<AttendOp>(tileType(decode.valueShape(), b.getF32Type()),
@@ -104,7 +105,7 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
       return Exprs{};
     };
     if (isWhole)
-      return store();
+      return store(), ends;
     if (remembers) {
       ends[2] = b(queries.getFirst()), ends[3] = b(queries.getCount());
       for (int i : {0, 1})
@@ -117,11 +118,12 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
     });
     return ends;
   };
-  Exprs ends = b.all(
-      b.loop(first, limit, b.i32(1), Exprs(remembers ? 4 : 0, b.i32(0)), attendTo).getResults());
+  Exprs ends(remembers ? 4 : 0, b.i32(0));
+  ends.push_back(b(deal.getBegin()));
+  ends = b.all(b.loop(first, limit, b.i32(1), ends, attendTo).getResults().drop_back());
   if (isWhole)
     return;
-  // A producer ends a few tiles before the others, so its atomics delay nobody.
+  // Another role does it, as soon as it has nothing else to do.
   if (meets && schedule.producer)
     announce();
 
@@ -142,8 +144,7 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
     return all;
   };
   if (meets)
-    return b.when(b(deal.getHeadParts()) + b(deal.getTailParts()) > 0,
-                  [&] { makeOnSplits<MergeOp>(b, problem, splits()); });
+    return makeOnSplits<MergeOp>(b, problem, splits());
   makeOnSplits<StoreSplitsOp>(b, problem, splits());
   addSecondLaunch(decode.problem);
 }

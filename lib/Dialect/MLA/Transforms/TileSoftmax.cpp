@@ -53,14 +53,17 @@ public:
                 b.filled(decode.valueShape(), 0)};
     Expr begin = b(op.getBegin()), end = b(op.getEnd());
     bool isAlone = decode.sources.size() == 1;
+    SmallVector<Walk> walks;
     for (int source = 0; source < std::ssize(decode.sources); ++source) {
-      auto tokens = b.make<TokensOp>(problem, op.getIndex(), source);
-      auto [skipped, count] = decode.tilesOf(b(tokens.getFirst()), b(tokens.getLimit()));
-      Walk walk{tokens, source, queryScale * cacheScales[source]};
+      Walk &walk = walks.emplace_back(Walk{{}, source, queryScale * cacheScales[source]});
       for (bool isRotary : {false, true})
         walk.terms[isRotary] = termsOf(decode.sources[source], isRotary);
       if (!isAlone && hasTensorScale(decode.sources[source].format))
         walk.valueScale = cacheScales[source].broadcast({1, 1});
+    }
+    for (Walk &walk : walks) {
+      walk.tokens = b.make<TokensOp>(problem, op.getIndex(), walk.source);
+      auto [skipped, count] = decode.tilesOf(b(walk.tokens.getFirst()), b(walk.tokens.getLimit()));
       Expr from = isAlone ? begin : max(begin, 0), to = isAlone ? end : min(end, count);
       scf::ForOp loop = b.loop(skipped + from, skipped + to, b.i32(1), state,
                                [&](Expr tile, const Exprs &now) { return step(walk, tile, now); });
@@ -165,10 +168,12 @@ private:
     Value scales = stored.lookup("latent_scales");
     bool scalesLater = source.sumScales() || source.latent.keys == ElementType::FP4;
     SmallVector<Value> keys(walk.terms[0].size(),
-                            latentAs(source.latent.keys, scalesLater ? nullptr : scales));
-    if (!walk.terms[1].empty())
-      keys.append(walk.terms[1].size(),
-                  widen(stored["rotary"], source.rotary.keys, stored.lookup("rotary_scales")));
+                            source.scalesSums
+                                ? widen(stored["latent"], source.latent.keys, {})
+                                : latentAs(source.latent.keys, scalesLater ? nullptr : scales));
+    if (const CachePart *part = source.part(/*isRotary=*/true))
+      keys.append(walk.terms[1].size(), widen(stored[part->name], source.rotary.keys,
+                                              stored.lookup(part->name + "_scales")));
     Expr scores =
         b.value<ScoresOp>(tileType(decode.scoreShape(), b.getF32Type()), problem, walk.source,
                           llvm::to_vector(llvm::concat<Value>(walk.terms[0], walk.terms[1])), keys,

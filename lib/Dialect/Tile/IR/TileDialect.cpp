@@ -83,7 +83,8 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation *op, NamedAttribut
           .Case(launchAttrName, isKernel && isa<DictionaryAttr>(value))
           .Case(paramsAttrName, isKernel && isa<ArrayAttr>(value))
           .Case(roleAttrName,
-                isa<MmaOp, AsyncMmaOp, VoteOp, LeaderOp, LocalStoreOp>(op) && isa<RoleAttr>(value))
+                isa<MmaOp, AsyncMmaOp, VoteOp, LeaderOp, PrefetchOp, LocalStoreOp>(op) &&
+                    isa<RoleAttr>(value))
           .Case(slotsAttrName, isLoop && isNumber(value))
           .Case(nonEmptyAttrName, isLoop && isa<UnitAttr>(value))
           .Default(std::nullopt);
@@ -292,10 +293,6 @@ Threads threadsOf(Operation *op) {
   return targetOf(op).threads(kernelAttr<IntegerAttr>(op, wavesAttrName).getInt());
 }
 
-int paddedWaves(RoleAttr role, const TargetInfo &target) {
-  return llvm::alignTo(role.getWaves(), target.groupWaves);
-}
-
 View View::of(Value buffer) {
   if (auto slot = buffer.getDefiningOp<SlotOp>()) {
     View view = of(slot.getBuffer());
@@ -358,13 +355,14 @@ static CopyPlan planCopy(Operation *op, SharedType buffer, int alignment, bool i
   Threads threads = threadsOf(op);
   int bits = bitsOf(buffer);
   CopyPlan plan;
-  // The widest copy that keeps every thread busy, or else the narrowest.
+  // The widest copy that keeps every thread busy, or else the narrowest, since a wait that counts
+  // instructions must know that every wave has some.
   for (int bytes : targetOf(op).copyBytes) {
     if (isStaged || bytes > alignment || bytes * 8 > shape.cols * bits)
       continue;
     plan.bytes = bytes;
     plan.instructions = shape.size() * bits / 8 / bytes / threads.count();
-    if (plan.instructions > 0)
+    if (plan.instructions > 0 || !targetOf(op).queuesLoads)
       break;
   }
   int vector = plan.bytes ? plan.bytes * 8 / bits

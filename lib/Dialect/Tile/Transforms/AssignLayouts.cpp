@@ -341,6 +341,12 @@ private:
         .Case<AnyAboveOp, ExtractOp, ConvertLayoutOp, PermuteOp, SliceOp>(
             [&](auto user) { demandLike(op, user.getSource()); })
         .Case<StoreOp, LocalStoreOp>([&](auto store) { demandLike(op, store.getValue()); })
+        .Case([&](PrefetchOp prefetch) {
+          Shape lines = shapeOf(prefetch.getOffsets());
+          // Lanes take rows, so that a row's address is worked out once.
+          Bases order = join(powers(lines.cols, lines.size()), powers(1, lines.cols));
+          demand(op, Layout::deal(order, 1, threadsOf(op)), lines, op);
+        })
         .Case([&](FetchOp fetch) {
           demand(op, CopyPlan::of(fetch).layout, shapeOf(fetch.getType()), op);
         })

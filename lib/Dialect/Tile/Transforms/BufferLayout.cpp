@@ -5,15 +5,16 @@ using namespace mlir;
 namespace mla::tile {
 namespace {
 
-/// A buffer that threads fill can hold a product's k in the order in which its instructions take
-/// it.
+/// A buffer that threads fill can hold its columns in the order in which a product's instructions
+/// take them.
 SharedLayout operandLayout(AllocOp alloc, ArrayRef<Operation *> accesses) {
   Bases first;
   for (Operation *access : accesses)
     if (auto product = dyn_cast<AsyncMmaOp>(access);
-        product && llvm::none_of(accesses, llvm::IsaPred<AsyncCopyOp, TmaCopyOp>) &&
-        (product.getTransposed() || View::of(product.getA()).root == alloc))
-      first = std::max(first, product.getTiling()->getK().vec());
+        product && llvm::none_of(accesses, llvm::IsaPred<AsyncCopyOp, TmaCopyOp>)) {
+      bool isAlongK = product.getTransposed() || View::of(product.getA()).root == alloc;
+      first = std::max(first, product.getTiling()->value().atom[isAlongK ? DimK : DimN]);
+    }
   return SharedLayout::operandPanels(shapeOf(alloc), bitsOf(alloc), first);
 }
 

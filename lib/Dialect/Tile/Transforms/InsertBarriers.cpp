@@ -127,6 +127,18 @@ bool isAccessedBy(Value buffer) {
          llvm::any_of(accessesOf(View::of(buffer).root), llvm::IsaPred<Op>);
 }
 
+/// A fence would wait for the loads before it.
+void deferLoads(Operation *fence) {
+  Block *block = fence->getBlock();
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::make_range(block->begin(), fence->getIterator())))
+    if (isa<LoadOp, ReadOp>(op) && isMemoryEffectFree(&op) &&
+        llvm::all_of(op.getUsers(), [&](Operation *user) {
+          return fence->isBeforeInBlock(block->findAncestorOpInBlock(*user));
+        }))
+      op.moveAfter(fence);
+}
+
 /// A fence follows the last of a run of stores, and the last wait before a product reads what
 /// threads have copied.
 void fenceOperands(func::FuncOp kernel) {
@@ -157,6 +169,7 @@ void fenceOperands(func::FuncOp kernel) {
              !holds<MbarrierWaitOp, BarrierOp>(op->getPrevNode()))
         op = op->getPrevNode();
       fenceAt(op);
+      deferLoads(isa<FenceOp>(op) ? op : op->getPrevNode());
     }
   });
 }

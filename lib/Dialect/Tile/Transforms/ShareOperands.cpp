@@ -5,7 +5,6 @@
 
 #include "Slices.h"
 #include "mla/Passes.h"
-#include "mlir/Analysis/SliceAnalysis.h"
 
 using namespace mlir;
 using namespace mla::tile;
@@ -122,52 +121,6 @@ private:
   }
 };
 
-/// The rows of a block, if a stored tile follows from a load that would fill the registers; else 0.
-int rowsAtOnce(LocalStoreOp op) {
-  constexpr int mostBits = 40 * 32;
-  BackwardSliceOptions options(isMemoryEffectFree);
-  options.omitBlockArguments = true;
-  SetVector<Operation *> sources;
-  (void)getBackwardSlice(op.getValue(), &sources, options);
-  int all = shapeOf(op.getValue()).rows, rows = all;
-  for (Operation *source : sources)
-    if (auto pin = dyn_cast<PinOp>(source);
-        pin && pin.getSource().getDefiningOp<LoadOp>() && shapeOf(pin).rows == all) {
-      Layout layout = pin.getLayout().value();
-      while (rows > 1 && layout.registers() * bitsOf(pin) * rows > mostBits * all &&
-             layout.splitsInRegisters(shapeOf(pin), {rows / 2, shapeOf(pin).cols}))
-        rows /= 2;
-    }
-  return rows < all ? rows : 0;
-}
-
-/// Such stores go block by block, all of them together, since they may follow from the same load.
-void storeInBlocks(Block *block) {
-  SmallVector<LocalStoreOp> stores =
-      llvm::filter_to_vector(block->getOps<LocalStoreOp>(), rowsAtOnce);
-  while (!stores.empty()) {
-    int rows = rowsAtOnce(stores.front()), all = shapeOf(stores.front().getValue()).rows;
-    size_t count = 1;
-    for (Operation *op = stores.front()->getNextNode(); count < stores.size();
-         op = op->getNextNode())
-      if (op == stores[count] && rowsAtOnce(stores[count]) == rows &&
-          shapeOf(stores[count].getValue()).rows == all)
-        ++count;
-      else if (!isMemoryEffectFree(op) && !isa<AllocOp>(op))
-        break;
-    tile::Builder b(stores[count - 1]);
-    for (int row = 0; row < all; row += rows)
-      for (LocalStoreOp op : ArrayRef(stores).take_front(count)) {
-        Shape shape{rows, shapeOf(op.getValue()).cols};
-        Value piece = b(op.getValue()).slice(shape, row, 0);
-        b.role = op->getAttrOfType<RoleAttr>(roleAttrName);
-        b.inRole(b.make<LocalStoreOp>(piece, subview(b, op.getBuffer(), shape, row, 0)));
-      }
-    for (; count > 0; --count)
-      stores.front().erase(), stores.erase(stores.begin());
-  }
-}
-
 struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
   void runOnOperation() override {
     func::FuncOp kernel = getOperation();
@@ -196,8 +149,6 @@ struct ShareOperands : impl::ShareOperandsBase<ShareOperands> {
     Sharing sharing;
     for (MmaOp op : products)
       sharing.share(op);
-    if (!products.empty())
-      kernel.walk(storeInBlocks);
     fuseSlices(kernel);
   }
 };

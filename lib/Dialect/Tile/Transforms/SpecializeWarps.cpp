@@ -19,8 +19,15 @@ namespace {
 
 constexpr int defaultSlots = 3;
 
+RoleAttr ownWavesOf(func::FuncOp kernel) {
+  return RoleAttr::get(kernel.getContext(), "consumer", 1 << threadsOf(kernel).waveBits,
+                       static_cast<int>(launchValue(kernel, "registers")));
+}
+
 /// The role that fills the buffers of a fetch or a handoff; null for other ops.
 RoleAttr senderOf(Operation *op) {
+  if (auto handoff = dyn_cast<HandoffOp>(op); handoff && !handoff.getRole())
+    return ownWavesOf(op->getParentOfType<func::FuncOp>());
   return llvm::TypeSwitch<Operation *, RoleAttr>(op)
       .Case<FetchOp, TmaFetchOp, HandoffOp>([](auto each) { return each.getRoleAttr(); })
       .Default(RoleAttr());
@@ -79,11 +86,19 @@ void eraseDeadCode(func::FuncOp kernel) {
 using Parcel = SmallVector<Operation *>;
 
 SmallVector<Parcel> parcelsIn(Operation *scope) {
-  llvm::MapVector<std::tuple<void *, Attribute, int>, Parcel> parcels;
+  llvm::MapVector<std::tuple<Block *, Attribute, int, int, int>, Parcel> parcels;
   scope->walk([&](Operation *op) {
-    if (RoleAttr sender = senderOf(op))
-      parcels[{isa<HandoffOp>(op) ? static_cast<void *>(op) : op->getBlock(), sender, depthOf(op)}]
-          .push_back(op);
+    RoleAttr sender = senderOf(op);
+    if (!sender)
+      return;
+    // A handoff must not wait for a later one, if that may depend on its readers.
+    auto handoff = dyn_cast<HandoffOp>(op);
+    int turn = llvm::count_if(
+        llvm::make_range(op->getBlock()->begin(), op->getIterator()), [&](Operation &earlier) {
+          return handoff && holds<HandoffOp>(&earlier) && senderOf(&earlier) != sender;
+        });
+    parcels[{op->getBlock(), sender, depthOf(op), handoff ? 1 + handoff.getLate() : 0, turn}]
+        .push_back(op);
   });
   return llvm::to_vector(llvm::make_second_range(parcels));
 }
@@ -156,8 +171,8 @@ public:
       return success();
     if (holds<WarpSpecializeOp>(kernel))
       return kernel.emitOpError("names roles, but its warps are specialized already");
-    main = b.getAttr<RoleAttr>("consumer", 1 << threadsOf(kernel).waveBits,
-                               static_cast<int>(launchValue(kernel, "registers")));
+    main = ownWavesOf(kernel);
+    roles.remove(main);
     roles.insert(main);
 
     // All waves run the opening that only computes, and roles take the scalars from it.
@@ -176,7 +191,11 @@ public:
     b.setInsertionPoint(body.getTerminator());
     auto all = b.make<WarpSpecializeOp>();
     Block *list = b.createBlock(&all.getRoles());
-    for (RoleAttr role : llvm::reverse(roles)) {
+    // Small roles come last, where they can share a warpgroup.
+    auto order = llvm::to_vector(llvm::reverse(roles));
+    llvm::stable_sort(llvm::drop_begin(order),
+                      [](RoleAttr a, RoleAttr b) { return a.getWaves() > b.getWaves(); });
+    for (RoleAttr role : order) {
       b.setInsertionPointToEnd(list);
       auto op = b.make<RoleOp>(role);
       b.createBlock(&op.getRegion());
@@ -204,6 +223,8 @@ private:
   RoleAttr main;
   /// One for each parcel. Every role has them in the same order.
   SmallVector<Value> pipes;
+  /// Blocks whose readers wait for a commit in the next iteration.
+  DenseSet<Block *> holdsLate;
 
   Value makePipe(const Parcel &parcel) {
     SmallVector<Type> tiles;
@@ -240,6 +261,10 @@ private:
         foreign.push_back(op);
     });
     llvm::for_each(foreign, [&](Operation *op) { leaveOut(op); });
+    role.walk([&](HandoffOp op) {
+      if (op.getLate())
+        holdsLate.insert(op->getBlock());
+    });
     for (auto [i, parcel] : llvm::enumerate(parcelsIn(role))) {
       if (i == pipes.size())
         pipes.push_back(makePipe(parcel));
@@ -273,9 +298,13 @@ private:
         b.make<TmaCopyOp>(boxes.getMap(), boxes.getPage(), boxes.getRow(), boxes.getRows(), buffer,
                           Value(), Value());
     auto handoff = dyn_cast<HandoffOp>(parcel.front());
-    if (handoff)
-      for (auto [tile, buffer] : llvm::zip(handoff.getTiles(), acquire.getBuffers()))
-        b.make<LocalStoreOp>(tile, buffer);
+    // With its slot at hand, a tile is stored as it is made, and takes fewer registers.
+    if (Block *block = acquire->getBlock(); handoff && !holdsLate.contains(block))
+      acquire->moveBefore(&block->front());
+    ValueRange buffers = acquire.getBuffers();
+    for (Operation *op : parcel)
+      for (Value tile : handoff ? op->getOperands() : ValueRange())
+        b.make<LocalStoreOp>(tile, buffers.front()), buffers = buffers.drop_front();
     if (handoff && handoff.getLate())
       commitLate(handoff, pipe);
     else

@@ -2,16 +2,18 @@
 // RUN: mla-opt %t/roles.mlir --convert-tile-to-nvvm | FileCheck %s
 // RUN: mla-opt %t/invalid.mlir --convert-tile-to-nvvm --convert-tile-to-rocdl --split-input-file --verify-diagnostics
 
-// A role takes whole warpgroups. One that names no registers gets what the others leave of the
-// 168 that each lane starts with. Each has a named barrier, and barrier 1 is that of all their waves.
+// Small roles with equal registers share a warpgroup, and others take whole ones. One that names no
+// registers gets what the others leave of the 168 that each lane starts with. Each has a named
+// barrier, and barrier 1 is that of all their waves.
 // CHECK: nvvm.reqntid = array<i32: 384, 1, 1>
 // CHECK: nvvm.setmaxregister decrease 24
 // CHECK-DAG: %[[OWN:.+]] = arith.constant 2 :
 // CHECK-DAG: %[[FEW:.+]] = arith.constant 32 :
 // CHECK: nvvm.barrier id = %[[OWN]] number_of_threads = %[[FEW]]
+// CHECK-NOT: nvvm.setmaxregister decrease
 // CHECK: nvvm.setmaxregister increase 240
 // CHECK-DAG: %[[ALL:.+]] = arith.constant 1 :
-// CHECK-DAG: %[[MANY:.+]] = arith.constant 288 :
+// CHECK-DAG: %[[MANY:.+]] = arith.constant 320 :
 // CHECK: nvvm.barrier id = %[[ALL]] number_of_threads = %[[MANY]]
 
 // Each wait and arrival of a decode becomes the instruction of that meaning.
@@ -22,11 +24,13 @@
 // DECODE-DAG: mbarrier.arrive.expect_tx
 // DECODE-DAG: cp.async.bulk.tensor.5d
 // DECODE-DAG: wgmma.mma_async
+// DECODE-DAG: prefetch.global.L2
 
 //--- roles.mlir
 func.func @f() attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 8 : i32} {
   tile.warp_specialize {
     tile.role <"producer", waves = 1, registers = 24> { tile.barrier }
+    tile.role <"idle", waves = 1, registers = 24> {}
     tile.role <"consumer", waves = 8> { tile.barrier all_roles }
   }
   return

@@ -9,18 +9,23 @@
 !t = tensor<32x64xf32>
 !slot = !tile.shared<!t>
 
-// Loops that follow each other share a pipe. Slots that are held at one time do not.
+// Loops that follow each other share a pipe. A role's handoffs in one block travel together, until
+// another role answers. A handoff that names no role is made by the kernel's own waves.
 // PIPES-LABEL: @pipes
-// PIPES-COUNT-2: tile.pipe depth 2
+// PIPES-COUNT-3: tile.pipe depth
 // PIPES-NOT: tile.pipe depth
 // PIPES: tile.await_previous
 // PIPES: tile.warp_specialize
 // PIPES: scf.for
 // PIPES:   %{{.+}} = tile.wait %[[SHARED:[0-9]+]]
 // PIPES: scf.for
+// PIPES:   tile.acquire %[[ANSWER:[0-9]+]]
 // PIPES:   tile.wait %[[SHARED]]
+// PIPES:   tile.commit %[[ANSWER]]
 // PIPES-NOT: tile.wait %[[SHARED]]
+// PIPES:   %{{.+}}:2 = tile.wait
 // PIPES: tile.role <"helper"
+// PIPES:   tile.wait %[[ANSWER]]
 func.func @pipes(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
     attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 4 : i32} {
   tile.await_previous
@@ -35,10 +40,14 @@ func.func @pipes(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
   scf.for %i = %from to %to step %by : i32 {
     %b = tile.handoff %one : !t {role = #helper, slots = 2 : i32} -> !slot
     %bTile = tile.local_load %b : !slot -> !t
-    tile.store %bTile : !t to %p[%rows : tensor<32x1xi32>]
-    %c = tile.handoff %two : !t {role = #helper, slots = 2 : i32} -> !slot
+    %answer = tile.handoff %bTile : !t {slots = 1 : i32} -> !slot
+    %answerTile = tile.local_load %answer : !slot -> !t
+    %c = tile.handoff %answerTile : !t {role = #helper, slots = 2 : i32} -> !slot
     %cTile = tile.local_load %c : !slot -> !t
     tile.store %cTile : !t to %p[%rows : tensor<32x1xi32>]
+    %d = tile.handoff %two : !t {role = #helper, slots = 2 : i32} -> !slot
+    %dTile = tile.local_load %d : !slot -> !t
+    tile.store %dTile : !t to %p[%rows : tensor<32x1xi32>]
   }
   return
 }
@@ -64,10 +73,10 @@ func.func @pipes(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
 // CHECK:     tile.release %[[HANDED]]
 // CHECK: tile.role <"helper", waves = 4>
 // CHECK:   scf.for {{.+}} to %[[END]]
+// CHECK:     %[[SLOT:.+]] = tile.acquire %[[HANDED]]
 // CHECK:     tile.wait %[[FETCHED]]
 // CHECK:     tile.local_load
 // CHECK:     %[[RESULT:.+]] = math.exp
-// CHECK:     %[[SLOT:.+]] = tile.acquire %[[HANDED]]
 // CHECK:     tile.local_store %[[RESULT]], %[[SLOT]]
 // CHECK:     tile.commit %[[HANDED]]
 // CHECK:     tile.release %[[FETCHED]]
