@@ -26,9 +26,10 @@ std::string bundleFor(const std::string &target) {
 /// `intrinsic` is another vendor's, so the target's instruction selection gives up on it.
 void expectToSurvive(const std::string &target, const std::string &intrinsic) {
   Source source{.spec = {.target = target}, .name = "fatal.mlir"};
-  source.text = concat("llvm.func @kernel() attributes {tile.params = [], tile.waves = 1 : i32, ",
-                       "tile.target = #tile.target<\"", target, "\">} {\n",
-                       "llvm.call_intrinsic \"", intrinsic, "\"() : () -> ()\nllvm.return }");
+  source.text =
+      concat("llvm.func @kernel() attributes {tile.params = [], ",
+             "tile.launch = {threads = 64 : i32}, ", "tile.target = #tile.target<\"", target,
+             "\">} {\n", "llvm.call_intrinsic \"", intrinsic, "\"() : () -> ()\nllvm.return }");
   auto failAndGoOn = [&, before = bundleFor(target)] {
     try {
       compile(source);

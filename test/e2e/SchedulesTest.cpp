@@ -30,20 +30,21 @@ TEST_F(Schedules, WavesSplitValuesOtherwiseThanScores) {
   expectWorks(recipe, "waves=4,rows=32,row_waves=2,split_softmax=1,split_values=1");
 }
 
-TEST_F(Schedules, KeysAreWidenedOnce) {
-  expectWorks(paged({}, KvFormat::MXFP4), "tokens=16,widen_once=1");
+TEST_F(Schedules, TheSplitReduceIsInTheLaunchOrAfterIt) {
+  for (const char *schedule : {"second_launch=0", "second_launch=1"})
+    expectWorks(paged({}), schedule);
 }
 
-TEST_F(Schedules, ALeadWeighsATileAhead) {
+TEST_F(Schedules, WarpgroupsTakeRoles) {
   if (options().target != "sm_90a")
-    GTEST_SKIP() << "only sm_90a has instructions for groups of waves";
+    GTEST_SKIP() << "only sm_90a has warpgroups";
   for (KvFormat format : mainFormats())
     for (Indexing indexing : {Indexing::PageList, Indexing::Sparse}) {
       Recipe recipe = paged({}, format);
       recipe.spec.indexing = indexing;
       recipe.spec.heads = 40;
       recipe.spec.maxQueries = 2;
-      expectWorks(recipe, "waves=8,tokens=32,group_products=1,lead_registers=184");
+      expectWorks(recipe, "group_products=1,producer=1,score_waves=4");
     }
 }
 

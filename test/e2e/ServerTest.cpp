@@ -104,7 +104,7 @@ TEST_F(Server, ADecodeSeesTheLengthsThatTheKernelBeforeItRewrites) {
   mlac::Plan planned = plan(spec);
 
   // An append writes the lengths, as the bits of a cache's only row. It lets its successor start at
-  // once, so a decode that guesses its deal does so from the old ones.
+  // once, so a decode that read anything too early would find the old ones.
   auto desc = mlac::make<mlac_append_desc>();
   desc.cache = describeDecode(paged({}, KvFormat::BF16, 1).spec).cache;
   desc.input_dtype = MLAC_BF16;

@@ -100,7 +100,7 @@ class MlaBench(ToolCase):
             (self.folder / name).write_text("precious")
         for words, message in [
             ("--shape 2x200,4", "the shape is '4'"),
-            ("--heads 16,200", "heads is 200"),
+            ("--heads 16,300", "heads is 300"),
             ("--kv-format int4", "--kv-format is 'int4'"),
             ("--tune table", "table: the tuning table must be valid JSON"),
         ]:

@@ -42,7 +42,7 @@ class MlaRun(ToolCase):
         self.assertEqual(lse[-1], -math.inf)
 
         report = self.read_json("report")
-        self.assertEqual((report["launches"], report["kv_bytes"], report["hazards"]), (1, 3 * 1152, 0))
+        self.assertEqual((report["launches"], report["kv_bytes"], report["hazards"]), (2, 3 * 1152, 0))
         for count in "global_read_bytes", "global_write_bytes", "instructions", "mfma_instructions", "lds_cycles":
             self.assertGreater(report[count], 0, count)
         self.assertIn("lds_conflict_cycles", report)

@@ -64,12 +64,12 @@ protected:
 void shift(void *&pointer, int bytes) { pointer = static_cast<char *>(pointer) + bytes; }
 
 TEST_F(Arguments, ADescriptionsBadFieldIsNamed) {
-  EXPECT_PLAN_REFUSED(d.heads = 0, "heads is 0; it must be from 1 to 128");
+  EXPECT_PLAN_REFUSED(d.heads = 0, "heads is 0; it must be from 1 to 256");
   EXPECT_PLAN_REFUSED(d.max_queries = 129, "max_queries is 129");
   EXPECT_PLAN_REFUSED(d.cache.format = 6, "cache.format is 6");
   EXPECT_PLAN_REFUSED(d.cache.latent = 100, "latent is 100; it must be a multiple of 64");
-  EXPECT_PLAN_REFUSED(d.cache.rotary = 32, "rotary is 32");
-  EXPECT_PLAN_REFUSED(d.cache.page_size = 257, "page_size is 257");
+  EXPECT_PLAN_REFUSED(d.cache.rotary = 16, "rotary is 16");
+  EXPECT_PLAN_REFUSED(d.cache.page_size = 4097, "page_size is 4097");
   EXPECT_PLAN_REFUSED(d.q_dtype = MLAC_F32, "the type of q is f32");
   EXPECT_PLAN_REFUSED(d.out_dtype = -1, "out_dtype is -1");
   EXPECT_PLAN_REFUSED(d.indexing = 4, "indexing is 4");

@@ -112,7 +112,7 @@ TEST(Spec, NamesAreReadInAnyCaseAndWithFeatures) {
 
 TEST(Spec, BadFieldsAreNamed) {
   EXPECT_REFUSED(specFromJson(R"({"target":"gfx90a"})"), "it must be gfx950, gfx942 or sm_90a");
-  EXPECT_REFUSED(specFromJson(R"({"heads":129})"), "heads is 129; it must be from 1 to 128");
+  EXPECT_REFUSED(specFromJson(R"({"heads":257})"), "heads is 257; it must be from 1 to 256");
   EXPECT_REFUSED(specFromJson(R"({"heads":"16"})"), "heads must be a whole number");
   EXPECT_REFUSED(specFromJson(R"({"haeds":16})"), "unknown field 'haeds'");
   EXPECT_REFUSED(specFromJson(R"({"page_size":64})"), "with packed tokens it must be 1");
