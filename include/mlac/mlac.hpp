@@ -38,6 +38,22 @@ inline mlac_tensor dense(void *data, int32_t dtype, std::initializer_list<int64_
   return mlac_dense_tensor(data, dtype, static_cast<int32_t>(shape.size()), shape.begin());
 }
 
+/// The number of a cache format, by a name that needs nothing else to settle it.
+inline int32_t findFormat(const char *name) {
+  auto query = make<mlac_format_query>();
+  query.name = name;
+  query.latent = query.rotary = -1;
+  int32_t format = 0;
+  check(mlac_find_format(&query, &format));
+  return format;
+}
+
+inline mlac_format_info describe(const mlac_cache_desc &cache) {
+  auto info = make<mlac_format_info>();
+  check(mlac_describe_format(&cache, &info));
+  return info;
+}
+
 class Plan {
 public:
   explicit Plan(mlac_plan *plan) : handle(plan, mlac_plan_destroy) {}

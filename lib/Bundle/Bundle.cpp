@@ -2,6 +2,7 @@
 
 #include "mla/Bundle/Bundle.h"
 
+#include "Migration.h"
 #include "Records.h"
 #include "mla/Bundle/BundleFile.h"
 
@@ -89,7 +90,7 @@ static_assert(sizeof(Header) == 24 && std::endian::native == std::endian::little
 constexpr std::string_view magic = "MLACBNDL";
 constexpr size_t checkedFrom = offsetof(Header, manifestBytes);
 constexpr size_t maxManifestBytes = 16 << 20;
-constexpr size_t maxSpecBytes = 64 << 10;
+constexpr size_t maxSpecBytes = 256 << 10;
 
 Entry entryFor(const Kernel &kernel) {
   return {{kernel.spec, kernel.launch, kernel.resources, kernel.schedule, "", "", kernel.reduce},
@@ -124,10 +125,13 @@ Header readHeader(std::string_view start, uint64_t size) {
 }
 
 /// The manifest's entries, whose code must fill the `codeBytes` that follow it.
-std::vector<Entry> readManifest(std::string_view text, uint64_t codeBytes) {
+std::vector<Entry> readManifest(std::string_view text, uint32_t version, uint64_t codeBytes) {
   std::vector<Entry> entries = parse<Manifest>(text, maxManifestBytes, "the manifest").kernels;
   uint64_t total = 0;
-  for (const Entry &entry : entries) {
+  for (Entry &entry : entries) {
+    if (version == 1)
+      for (std::string *schedule : {&entry.kernel.spec.schedule, &entry.kernel.schedule})
+        *schedule = migrateSchedule(*schedule);
     if (entry.objectBytes + entry.ptxBytes == 0)
       reject("kernel ", &entry - entries.data(), " of the bundle has no code");
     total += entry.objectBytes + entry.ptxBytes;
@@ -163,6 +167,17 @@ KernelSpec specFromJson(std::string_view text) {
   return parse<KernelSpec>(text, maxSpecBytes, "the kernel spec");
 }
 
+// A list has no version. The first release recorded each of its 20 fields, and knew no window.
+KernelSpec specFromList(std::string_view line) {
+  constexpr size_t firstFields = 20;
+  Json json = parseJson(line, maxSpecBytes, "the kernel spec");
+  bool wasRecorded = json.size() == firstFields && !json.contains("window");
+  KernelSpec spec = specFromJson(line);
+  if (wasRecorded || isOfVersion1(spec.schedule))
+    spec.schedule = migrateSchedule(spec.schedule);
+  return spec;
+}
+
 std::string writeBundle(const std::vector<Kernel> &kernels) {
   Manifest manifest;
   for (const Kernel &kernel : kernels)
@@ -189,7 +204,8 @@ std::vector<Kernel> readBundle(std::string_view bytes) {
     reject("the bundle is shorter than its manifest says");
   std::string_view code = bytes.substr(header.manifestBytes);
   std::vector<Kernel> kernels;
-  for (Entry &entry : readManifest(bytes.substr(0, header.manifestBytes), code.size())) {
+  for (Entry &entry :
+       readManifest(bytes.substr(0, header.manifestBytes), header.version, code.size())) {
     const Kernel &kernel = kernels.emplace_back(withCode(std::move(entry), code));
     code.remove_prefix(kernel.object.size() + kernel.ptx.size());
   }
@@ -210,10 +226,10 @@ size_t BundleFile::list() {
       rejectDamage();
     std::string text = file.read(sizeof header, header.manifestBytes);
     offsets = {sizeof header + text.size()};
-    entries = readManifest(text, size - offsets[0]);
+    entries = readManifest(text, header.version, size - offsets[0]);
     for (const Entry &entry : entries)
       offsets.push_back(offsets.back() + entry.objectBytes + entry.ptxBytes);
-    sums = {extendCrc32(crc32(start.substr(checkedFrom)), text)};
+    sums = {crc32(text, crc32(start.substr(checkedFrom)))};
     checksum = header.checksum;
     return entries.size();
   });
@@ -226,9 +242,9 @@ std::string BundleFile::codeOf(size_t index) const {
 Kernel BundleFile::read(size_t index) {
   return naming(file.path, [&] {
     while (sums.size() < offsets.size())
-      sums.push_back(extendCrc32(sums.back(), codeOf(sums.size() - 1)));
+      sums.push_back(crc32(codeOf(sums.size() - 1), sums.back()));
     std::string code = codeOf(index);
-    if (sums.back() != checksum || extendCrc32(sums[index], code) != sums[index + 1])
+    if (sums.back() != checksum || crc32(code, sums[index]) != sums[index + 1])
       rejectDamage();
     return withCode(entries[index], code);
   });

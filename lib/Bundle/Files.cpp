@@ -6,13 +6,13 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
 #include <fcntl.h>
 #include <filesystem>
 #include <random>
 #include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
+#include <zlib.h>
 
 namespace mla {
 namespace {
@@ -42,21 +42,6 @@ bool writeAll(int descriptor, std::string_view bytes) {
   }
   return true;
 }
-
-/// Table k advances a byte's remainder past k further bytes, so that eight are taken at once.
-constexpr auto crcTables = [] {
-  constexpr uint32_t polynomial = 0xEDB88320;
-  std::array<std::array<uint32_t, 256>, 8> tables{};
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t remainder = byte;
-    for (auto &table : tables) {
-      for (int bit = 0; bit < 8; ++bit)
-        remainder = (remainder >> 1) ^ (remainder & 1 ? polynomial : 0);
-      table[byte] = remainder;
-    }
-  }
-  return tables;
-}();
 
 } // namespace
 
@@ -138,21 +123,11 @@ void replaceFile(const std::string &path, std::string_view contents, unsigned mo
   }
 }
 
-uint32_t crc32(std::string_view bytes) { return extendCrc32(0, bytes); }
-
-uint32_t extendCrc32(uint32_t before, std::string_view bytes) {
-  uint32_t remainder = ~before;
-  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
-    uint64_t word;
-    std::memcpy(&word, bytes.data(), 8);
-    word ^= remainder;
-    remainder = 0;
-    for (int i = 0; i < 8; ++i)
-      remainder ^= crcTables[7 - i][(word >> 8 * i) & 0xFF];
-  }
-  for (unsigned char byte : bytes)
-    remainder = (remainder >> 8) ^ crcTables[0][(remainder ^ byte) & 0xFF];
-  return ~remainder;
+uint32_t crc32(std::string_view bytes, uint32_t before) {
+  // zlib takes a null pointer as a request for the first value.
+  return bytes.empty()
+             ? before
+             : crc32_z(before, reinterpret_cast<const Bytef *>(bytes.data()), bytes.size());
 }
 
 void checkJsonDepth(std::string_view text, int limit, std::string_view what) {

@@ -1,7 +1,5 @@
 #include "mla/Bundle/Formats.h"
 
-#include <algorithm>
-
 namespace mla {
 namespace {
 
@@ -25,7 +23,10 @@ Fields fp8Block(int, int rotary) {
   return {{{Type, 512, 0}, Run{F32, 4, 512}, 128}, {{BF16, rotary, 528}}};
 }
 
-Fields v4(int, int) { return {{{FP8, 448, 0}, Run{E8M0, 7, 0, aside}, 64}, {{BF16, 64, 448}}}; }
+template <ElementType Type>
+Fields v4(int, int) {
+  return {{{Type, 448, 0}, Run{E8M0, 7, 0, aside}, 64}, {{BF16, 64, 448}}};
+}
 
 Fields v4Aiter(int, int) {
   return {{{FP8, 448, 0}, Run{E8M0, 14, 448}, 32}, {{BF16, 64, 0, aside}}};
@@ -37,37 +38,42 @@ Fields v41(int, int) {
   return {{values, Run{Scale, 512 / Block, IsAside ? 0 : values.end(), IsAside}, Block}};
 }
 
+// A format's place is its number in the C API, so new ones go at the end. The rules for scales are
+// those of vLLM's cache writers, and of AITER's for its own layout.
 // clang-format off
 const CacheFormat formats[] = {
     {.name = "bf16", .layOut = plain<BF16>, .aliases = "bfloat16"},
     {.name = "f16", .layOut = plain<F16>, .aliases = "float16"},
     {.name = "fp8", .layOut = plain<FP8>, .aliases = "fp8_e4m3", .hasTensorScale = true},
-    {.name = "fp8_fnuz", .layOut = plain<FP8Fnuz>, .hasTensorScale = true},
+    {.name = "fp8_fnuz", .layOut = plain<FP8Fnuz>, .aliases = "fp8_e4m3", .hasTensorScale = true},
     {.name = "mxfp4", .layOut = mxfp4, .aside = CacheFormat::InTensor},
-    {.name = "fp8_block", .layOut = fp8Block<FP8>, .latent = 512},
-    {.name = "fp8_block_fnuz", .layOut = fp8Block<FP8Fnuz>, .latent = 512},
+    {.name = "fp8_block", .layOut = fp8Block<FP8>, .usedBy = "DeepSeek-V3.2 and GLM-5",
+     .aliases = "fp8_ds_mla", .latent = 512, .paddedRow = 656},
+    {.name = "fp8_block_fnuz", .layOut = fp8Block<FP8Fnuz>, .usedBy = "the same on gfx942",
+     .aliases = "fp8_ds_mla", .latent = 512, .paddedRow = 656, .largestValue = 224},
     {.name = "fp8_e5m2", .layOut = plain<E5M2>, .hasTensorScale = true},
-    {.name = "v4", .layOut = v4, .latent = 512, .rotary = 0,
+    {.name = "v4", .layOut = v4<FP8>, .usedBy = "DeepSeek-V4", .aliases = "fp8_ds_mla",
+     .isUsedBesideFnuz = true, .latent = 512, .rotary = 0, .pagePadding = 576,
      .aside = CacheFormat::AfterPageRows, .asideAlignment = 8, .leastMagnitude = 1e-4},
-    {.name = "v4_aiter", .layOut = v4Aiter, .latent = 512, .rotary = 0, .rowPadding = 512,
-     .aside = CacheFormat::InTensor, .asideAlignment = 16, .scaleCopies = 2, .leastMagnitude = 1e-4},
-    {.name = "v41", .layOut = v41<FP8, E8M0, 32, !aside>, .latent = 512, .rotary = 0,
+    {.name = "v4_aiter", .layOut = v4Aiter, .usedBy = "DeepSeek-V4 in AITER", .latent = 512,
+     .rotary = 0, .rowPadding = 512, .aside = CacheFormat::InTensor, .asideAlignment = 16,
+     .scaleCopies = 2, .leastMagnitude = 1e-8},
+    {.name = "v41_interleaved", .layOut = v41<FP8, E8M0, 32, !aside>,
+     .usedBy = "DeepSeek-V4.1 in vLLM, and in FlashMLA from 2026.09.30",
+     .aliases = "fp8_ds_mla v41 v41_new", .isUsedBesideFnuz = true, .latent = 512, .rotary = 0,
      .leastMagnitude = 1e-4},
-    {.name = "v41_paged", .layOut = v41<FP8, E8M0, 32, aside>, .latent = 512, .rotary = 0,
+    {.name = "v41_paged", .layOut = v41<FP8, E8M0, 32, aside>,
+     .usedBy = "DeepSeek-V4.1 in earlier FlashMLA; SGLang's `V41`", .aliases = "v41",
+     .isUsedBesideFnuz = true, .latent = 512, .rotary = 0, .pagePadding = 512,
      .aside = CacheFormat::AfterPageRows, .asideAlignment = 16, .leastMagnitude = 1e-4},
-    {.name = "v41_fp4", .layOut = v41<FP4, FP8, 16, !aside>, .latent = 512, .rotary = 0},
-    {.name = "v41_fp4_paged", .layOut = v41<FP4, FP8, 16, aside>, .latent = 512, .rotary = 0,
-     .aside = CacheFormat::AfterPageRows, .asideAlignment = 16},
+    {.name = "v41_fp4_interleaved", .layOut = v41<FP4, FP8, 16, !aside>,
+     .usedBy = "the second cache beside `v41_interleaved`", .aliases = "v41_fp4 v41_fp4_new",
+     .latent = 512, .rotary = 0},
+    {.name = "v41_fp4_paged", .layOut = v41<FP4, FP8, 16, aside>,
+     .usedBy = "the second cache beside `v41_paged`", .aliases = "v41_fp4", .latent = 512,
+     .rotary = 0, .pagePadding = 256, .aside = CacheFormat::AfterPageRows, .asideAlignment = 16},
 };
 // clang-format on
-
-int bytesOfRow(KvFormat format, int latent, int rotary, bool isAside, int padding) {
-  int end = 0;
-  for (const Field &field : fieldsOf(format, latent, rotary))
-    for (const Run &run : {field.values, field.scales.value_or(field.values)})
-      end = std::max(end, run.isAside == isAside ? run.end() : 0);
-  return (end + padding - 1) / padding * padding;
-}
 
 } // namespace
 
@@ -81,14 +87,6 @@ std::vector<Field> fieldsOf(KvFormat format, int latent, int rotary) {
   Fields fields = formatOf(format).layOut(latent, rotary);
   std::erase_if(fields, [](const Field &field) { return field.values.count == 0; });
   return fields;
-}
-
-int rowBytes(KvFormat format, int latent, int rotary) {
-  return bytesOfRow(format, latent, rotary, !aside, formatOf(format).rowPadding);
-}
-
-int asideBytes(KvFormat format, int latent, int rotary) {
-  return bytesOfRow(format, latent, rotary, aside, formatOf(format).asideAlignment);
 }
 
 } // namespace mla

@@ -17,35 +17,7 @@ namespace mla {
 using Json = nlohmann::json;
 
 void fields(KernelSpec &spec, auto &&visit) {
-  visit("op", spec.op);
-  visit("target", spec.target);
-  visit("heads", spec.heads);
-  visit("max_queries", spec.maxQueries);
-  visit("latent", spec.latent);
-  visit("rotary", spec.rotary);
-  visit("kv_format", spec.kvFormat);
-  visit("input_type", spec.inputType);
-  visit("output_type", spec.outputType);
-  visit("indexing", spec.indexing);
-  visit("page_size", spec.pageSize);
-  visit("precision", spec.precision);
-  visit("causal", spec.causal);
-  visit("soft_cap", spec.softCap);
-  visit("sinks", spec.sinks);
-  visit("batch_invariant", spec.batchInvariant);
-  visit("static_scale", spec.staticScale);
-  visit("window", spec.window);
-  visit("tree_mask", spec.treeMask);
-  visit("context_parallel", spec.contextParallel);
-  visit("wide_indices", spec.wideIndices);
-  visit("extra_kv_format", spec.extraKvFormat);
-  visit("extra_page_size", spec.extraPageSize);
-  visit("score_mod", spec.scoreMod);
-  visit("mask_mod", spec.maskMod);
-  visit("variant", spec.variant);
-  visit("batch_hint", spec.batchHint);
-  visit("length_hint", spec.lengthHint);
-  visit("schedule", spec.schedule);
+  forEachField(spec, [&](SpecField field, auto &value, auto) { visit(field.name, value); });
 }
 
 inline void finish(KernelSpec &spec) {

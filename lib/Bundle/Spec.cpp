@@ -4,12 +4,13 @@
 #include "mla/Bundle/Files.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace mla {
 namespace {
 
-constexpr size_t maxScheduleLength = 1024, maxVariantLength = 128;
+constexpr size_t maxScheduleLength = 1024, maxVariantLength = 128, maxFunctionLength = 16 << 10;
 constexpr int maxHeads = 256;
 
 void checkRange(const char *name, int value, int least, int most) {
@@ -50,8 +51,11 @@ void checkCache(const KernelSpec &spec, KvFormat format, const char *pageName, i
 
 void checkDecode(const KernelSpec &spec) {
   checkRange("heads", spec.heads, 1, maxHeads);
-  checkRange("max_queries", spec.maxQueries, 1, 128);
+  checkRange("max_queries", spec.maxQueries, 1, maxQueryTokens);
   checkCache(spec, spec.kvFormat, "page_size", spec.pageSize);
+  for (auto [name, text] : {std::pair("score_mod", &spec.scoreMod), {"mask_mod", &spec.maskMod}})
+    if (text->size() > maxFunctionLength)
+      reject(name, " has ", text->size(), " bytes; the limit is ", maxFunctionLength);
   bool isSparse = spec.indexing == Indexing::Sparse;
   if (isSparse && (spec.window || spec.treeMask || spec.contextParallel || !spec.maskMod.empty()))
     reject("a sparse decode's tokens have no positions, so it takes no mask and no shard");
@@ -118,7 +122,9 @@ KernelSpec canonical(KernelSpec spec) {
     // Each query token of a sparse decode is a sequence of its own.
     if (spec.indexing == Indexing::Sparse)
       spec.maxQueries = 1;
-    spec.causal |= spec.maxQueries == 1 || spec.window || spec.treeMask;
+    // One query token sees all, but a batch-invariant decode shares its kernel with longer ones.
+    spec.causal |= spec.window || spec.treeMask || spec.indexing == Indexing::Sparse ||
+                   (spec.maxQueries == 1 && !spec.batchInvariant);
     if (spec.extraPageSize == 0)
       spec.extraKvFormat = KvFormat::BF16;
     spec.staticScale &= !isFp8(spec.inputType);
@@ -152,6 +158,17 @@ KernelSpec canonical(KernelSpec spec) {
     break;
   }
   return kept;
+}
+
+KernelSpec roundedUp(KernelSpec spec) {
+  // Up to this many rows, the best schedule is the one with the fewest that hold them all.
+  constexpr int fewRows = 64;
+  if (spec.op != KernelOp::Decode || spec.indexing == Indexing::Sparse)
+    return spec;
+  int queries = std::bit_ceil<unsigned>(spec.maxQueries);
+  bool isFew = queries == 1 || spec.heads * queries <= fewRows;
+  spec.maxQueries = isFew && !spec.batchInvariant ? queries : maxQueryTokens;
+  return spec;
 }
 
 double hintDistance(const KernelSpec &wanted, const KernelSpec &offered) {

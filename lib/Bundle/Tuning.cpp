@@ -1,7 +1,9 @@
 #include "mla/Bundle/Tuning.h"
 
+#include "Migration.h"
 #include "Records.h"
 
+#include <bit>
 #include <set>
 
 namespace mla {
@@ -28,6 +30,23 @@ void fields(StoredTable &table, auto &&visit) {
   visit("entries", table.entries);
 }
 
+/// The bits of a batch-invariant decode, and so its schedule, must not depend on its count.
+KernelSpec withoutCount(const KernelSpec &spec) {
+  return spec.batchInvariant ? roundedUp(spec) : spec;
+}
+
+int rowsOf(const KernelSpec &spec) { return spec.heads * spec.maxQueries; }
+
+/// What the best schedule of a decode depends on: the bytes of a token, the types that multiply,
+/// and how many rows fit a workgroup. How tokens are found, masked or weighed is not among them.
+auto essenceOf(const KernelSpec &spec) {
+  constexpr unsigned fewestRows = 16, mostRows = 128;
+  return std::tuple(spec.op, spec.target, spec.latent, spec.rotary, spec.kvFormat,
+                    spec.extraPageSize > 0, spec.extraKvFormat, spec.inputType, spec.precision,
+                    spec.batchInvariant,
+                    std::clamp(std::bit_ceil<unsigned>(rowsOf(spec)), fewestRows, mostRows));
+}
+
 } // namespace
 
 TuningTable TuningTable::parse(std::string_view text) {
@@ -46,6 +65,9 @@ TuningTable TuningTable::parse(std::string_view text) {
   decode(json, "the tuning table", stored);
   TuningTable table;
   table.list = std::move(stored.entries);
+  if (version == 1)
+    for (TuningEntry &entry : table.list)
+      entry.spec.schedule = migrateSchedule(entry.spec.schedule);
   return table;
 }
 
@@ -83,14 +105,23 @@ void TuningTable::add(const TuningTable &table) {
   list.insert(list.end(), table.list.begin(), table.list.end());
 }
 
-const TuningEntry *TuningTable::find(const KernelSpec &spec) const {
+const TuningEntry *TuningTable::find(const KernelSpec &given) const {
+  KernelSpec spec = withoutCount(given);
   const TuningEntry *best = nullptr;
-  double nearest = 1;
+  std::tuple<bool, double, int, bool, bool> bestRank;
   for (const TuningEntry &entry : list) {
     double distance = hintDistance(spec, entry.spec);
-    if (distance <= nearest && sameOperation(spec, entry.spec)) {
+    if (distance > 1)
+      continue;
+    KernelSpec tuned = withoutCount(entry.spec);
+    bool isOther = !sameOperation(spec, tuned);
+    if (isOther && (spec.op != KernelOp::Decode || essenceOf(spec) != essenceOf(tuned)))
+      continue;
+    std::tuple rank{isOther, distance, std::abs(rowsOf(spec) - rowsOf(tuned)),
+                    spec.pageSize != tuned.pageSize, spec.indexing != tuned.indexing};
+    if (!best || rank <= bestRank) {
       best = &entry;
-      nearest = distance;
+      bestRank = rank;
     }
   }
   return best;

@@ -10,7 +10,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../Conversion/*.cpp ../Dialect
 list(FILTER sources EXCLUDE REGEX "/(TargetInfo|Chips)\\.cpp$")
 set(headers ${PROJECT_SOURCE_DIR}/include/mla)
 file(GLOB_RECURSE inputs *.h ../Conversion/*.h ../Layout/*.cpp ../Target/*.cpp ../Target/*.h
-  ../Bundle/Spec.cpp ../Bundle/Formats.cpp ../Dialect/*.h ../Tuning/*.h ${headers}/Tuning/*.h
+  ../Bundle/*.cpp ../Dialect/*.h ../Tuning/*.h ${headers}/Tuning/*.h
   ${headers}/*.td ${headers}/Bundle/*.h ${headers}/Compiler/*.h
   ${headers}/Conversion/*.h ${headers}/Dialect/*.h ${headers}/Layout/*.h ${headers}/Target/*.h)
 add_custom_command(OUTPUT Version.cpp DEPENDS ${sources} ${inputs} VERBATIM

@@ -19,10 +19,12 @@ using Names = std::vector<std::string_view>;
 
 /// The names of each argument that the reader may ask for, with mlac's first.
 const std::vector<Names> readable{
-    {"q", "query"},
-    {"kv", "kv_buffer", "k_cache"},
-    {"q_scale", "descale_q"},
-    {"kv_scale", "descale_k"},
+    {"q", "query", "q_nope", "q_nope_buffer"},
+    {"q_rotary", "q_rope", "q_rope_buffer", "qrope", "query_rope", "q_pe"},
+    {"kv", "kv_buffer", "k_cache", "kv_nope", "kv_nope_buffer"},
+    {"kv_rope", "kv_rope_buffer", "kvrope", "kv_buffer_rope"},
+    {"q_scale", "descale_q", "q_scale_value"},
+    {"kv_scale", "descale_k", "kv_scale_value"},
     {"qo_indptr", "seqlens_qo_indptr", "cu_seqlens_qo"},
     {"kv_indptr", "seqlens_kv_indptr"},
     {"kv_indices", "kv_page_indices"},
@@ -33,6 +35,24 @@ const std::vector<Names> readable{
     // FlashMLA's two lengths: it reads one in a dense decode, and the other in a sparse one.
     {"cache_seqlens"},
     {"topk_length"},
+    {"extra_kv", "extra_k_cache"},
+    {"extra_kv_scale", "extra_kv_scale_value"},
+    {"extra_kv_rope"},
+    {"extra_kv_format", "extra_format"},
+    {"extra_page_size"},
+    {"extra_sparse_indices", "extra_indices", "extra_indices_in_kvcache"},
+    {"extra_kv_lens", "extra_lengths", "extra_topk_length"},
+    {"window", "sliding_window"},
+    {"tree_mask"},
+    {"cp_world_size"},
+    {"cp_rank"},
+    {"cp_interleave"},
+    {"is_cp_round_robin"},
+    {"global_lens", "global_lengths"},
+    {"g_kv_indptr"},
+    {"score_mod"},
+    {"mask_mod"},
+    {"wide_indices"},
     {"sinks", "attn_sink", "sink"},
     {"sm_scale", "softmax_scale"},
     {"soft_cap", "logit_cap", "logits_soft_cap"},
@@ -64,7 +84,6 @@ struct Unreadable {
   const char *off = nullptr;
 };
 
-constexpr const char *roundRobin = "mlac has no round-robin context parallelism";
 const std::vector<Unreadable> unreadable{
     {{"indices"}, "name it kv_indices, block_table or sparse_indices, to say which it is"},
     {{"scale", "k_scale", "v_scale"}, "a decode has only sm_scale, q_scale and kv_scale"},
@@ -72,18 +91,9 @@ const std::vector<Unreadable> unreadable{
     {{"flags"}, "give each flag as a key of its own, such as causal", "0"},
     {{"slots", "parts", "part_lse", "newest_rank"}, "a problem is one decode, and nothing else"},
     {{"nhead_kv", "num_heads_k"}, "a problem has one KV head", "1"},
-    {{"extra_k_cache", "extra_indices_in_kvcache", "extra_topk_length"}, "a problem has one cache"},
-    {{"q_nope", "q_nope_buffer", "q_rope", "q_rope_buffer", "qrope", "query_rope", "kv_nope",
-      "kv_nope_buffer", "kv_rope", "kv_rope_buffer", "kvrope", "kv_buffer_rope"},
-     "the rows of q and kv hold their rotary values"},
-    {{"mla_version"}, "mlac does not read DeepSeek-V4's caches", "0"},
-    {{"g_kv_indptr", "global_lens"}, roundRobin},
-    {{"cp_world_size", "cp_interleave"}, roundRobin, "1"},
-    {{"cp_rank", "is_cp_round_robin"}, roundRobin, "0"},
-    {{"window", "window_size", "sliding_window"}, "mlac has no sliding window", "-1"},
-    {{"tree_mask", "mask_mod"}, "mlac has only the causal mask"},
-    {{"alibi_slopes", "score_mod"},
-     "compile such scores from IR, and name that kernel as the variant"},
+    {{"mla_version"}, "name the cache's format with kv_format", "0"},
+    {{"window_size"}, "give window, which counts the query token's own position too", "-1"},
+    {{"alibi_slopes"}, "give such scores as a score_mod"},
 };
 
 std::string trimmed(std::string text) {
@@ -107,18 +117,17 @@ std::string inOwnWords(const std::string &text) {
                                                         {"torch.float16", "f16"},
                                                         {"torch.float32", "f32"},
                                                         {"torch.float8_e4m3fn", "fp8"},
-                                                        {"torch.float8_e4m3fnuz", "fp8_fnuz"}};
+                                                        {"torch.float8_e4m3fnuz", "fp8_fnuz"},
+                                                        {"torch.float8_e5m2", "fp8_e5m2"}};
   auto found = words.find(folded(text));
   return found == words.end() ? trimmed(text) : found->second;
 }
 
 bool namesACacheFormat(const std::string &text) {
-  try {
-    parseName<KvFormat>(text, "");
-    return true;
-  } catch (const Error &) {
-    return false;
-  }
+  std::string word = concat(" ", folded(text), " ");
+  return std::ranges::any_of(cacheFormats(), [&](const CacheFormat &format) {
+    return concat(" ", format.name, " ", format.aliases, " ").find(word) != std::string::npos;
+  });
 }
 
 template <typename T>
@@ -262,6 +271,26 @@ std::optional<Scalar> Arguments::scalar(const char *argument) {
              quote(next.text));
   }
   return first;
+}
+
+NamedTensor Arguments::need(const char *argument, std::string_view why, const char *synonym) {
+  auto found = tensor(argument, synonym);
+  if (!found)
+    reject("the tensor ", argument, " is missing", why.empty() ? "" : "; ", why);
+  return std::move(*found);
+}
+
+float Arguments::needScale(const char *argument, const char *why) {
+  auto scale = scalar(argument);
+  if (!scale)
+    reject("the tensor ", argument, " is missing; ", why);
+  return scale->real();
+}
+
+bool Arguments::hasRows(const char *argument) const {
+  auto found = untaken.find(argument);
+  return found != untaken.end() && !found->second[0].text &&
+         file.read(found->second[0].name)->elements() > 1;
 }
 
 void Arguments::skip(const char *argument) { take(argument); }

@@ -33,6 +33,11 @@ public:
   /// These take an argument by mlac's name for it. If a file gives it twice, the two must agree.
   std::optional<NamedTensor> tensor(const char *argument, const char *synonym = "");
   std::optional<Scalar> scalar(const char *argument);
+  /// These refuse a file that lacks it, and say `why`.
+  NamedTensor need(const char *argument, std::string_view why = "", const char *synonym = "");
+  float needScale(const char *argument, const char *why);
+  /// Whether it is a tensor of more than one element. That does not take it.
+  bool hasRows(const char *argument) const;
   /// Takes an argument that this decode is defined not to use.
   void skip(const char *argument);
   /// Refuses an argument that nothing has taken, as one that does not go with `context`.

@@ -47,39 +47,48 @@ std::vector<int32_t> indptrOf(const std::vector<int> &counts) {
   return starts;
 }
 
-/// Each row gets its own slots, with holes of −1 among them.
-void dealSparse(Problem &problem, const std::vector<int> &lengths, Random &random) {
-  std::vector<int32_t> slots = random.permutation(problem.slots);
+/// Gives the cache its slots, and says how many pages each length takes.
+std::vector<int> sizeCache(Source &source, const std::vector<int> &lengths) {
+  int pageSize = source.shape.pageSize;
+  std::vector<int> counts;
+  int64_t pool = sparePages;
+  for (int length : lengths)
+    pool += counts.emplace_back((int64_t{length} + pageSize - 1) / pageSize);
+  source.slots = pool * pageSize;
+  if (source.slots > INT_MAX)
+    reject("the sequences need ", source.slots, " slots; the limit is ", INT_MAX);
+  return counts;
+}
+
+/// Each row gets its own slots, or a run of shared ones, with holes of −1 among them.
+void dealSparse(Source &source, const std::vector<int> &lengths, int64_t sharedSlots,
+                Random &random) {
   int longest = lengths.empty() ? 0 : std::ranges::max(lengths);
-  problem.tableRows = std::ssize(lengths);
-  problem.tableColumns = longest;
-  problem.indices.assign(problem.tableRows * longest, -1);
-  auto next = slots.begin();
+  sizeCache(source, sharedSlots > 0 ? std::vector<int>{static_cast<int>(
+                                          std::clamp<int64_t>(sharedSlots, longest, INT_MAX))}
+                                    : lengths);
+  std::vector<int32_t> slots = random.permutation(source.slots);
+  source.tableRows = std::ssize(lengths);
+  source.tableColumns = longest;
+  source.indices.assign(source.tableRows * longest, -1);
+  int64_t next = 0;
   for (size_t row = 0; row < lengths.size(); ++row) {
     std::vector<int32_t> places = random.permutation(longest);
+    next = sharedSlots > 0 ? random.below(source.slots) : next;
     for (int i = 0; i < lengths[row]; ++i)
-      problem.indices[row * longest + places[i]] = *next++;
+      source.indices[row * longest + places[i]] = slots[next++ % source.slots];
   }
 }
 
 void dealPages(Problem &problem, const std::vector<int> &lengths, Random &random) {
   int pageSize = problem.spec.pageSize;
-  std::vector<int> counts;
-  int64_t pool = sparePages;
-  for (int length : lengths)
-    pool += counts.emplace_back((int64_t{length} + pageSize - 1) / pageSize);
-  problem.slots = pool * pageSize;
-  if (problem.slots > INT_MAX)
-    reject("the sequences need ", problem.slots, " slots; the limit is ", INT_MAX);
-  if (problem.spec.indexing == Indexing::Sparse)
-    return dealSparse(problem, lengths, random);
-
+  std::vector<int> counts = sizeCache(problem, lengths);
   std::vector<int32_t> starts = indptrOf(counts);
   if (problem.spec.indexing == Indexing::Packed) {
     problem.kvIndptr = starts;
     return;
   }
-  std::vector<int32_t> pages = random.permutation(pool);
+  std::vector<int32_t> pages = random.permutation(problem.slots / pageSize);
   if (problem.spec.indexing == Indexing::PageList) {
     problem.kvIndptr = starts;
     problem.indices = pages;
@@ -97,37 +106,62 @@ void dealPages(Problem &problem, const std::vector<int> &lengths, Random &random
                 problem.indices.begin() + row * problem.tableColumns);
 }
 
-void drawCache(Problem &problem, int64_t distinctRows, Random &random) {
-  KvFormat format = problem.spec.kvFormat;
-  int64_t rows = distinctRows > 0 ? std::min(distinctRows, problem.slots) : problem.slots;
-  problem.kv.resize(rows * problem.bytesPerRow());
-  if (hasTensorScale(format))
-    problem.kvScale = largestDraw / fp8Maximum(elementOf(format));
-  if (format == KvFormat::MXFP4)
-    problem.scaleColumns = problem.width() / mxBlock;
-  problem.blockScales.resize(rows * problem.scaleColumns);
+void drawCache(const Problem &problem, Source &source, const Recipe &recipe, Random &random) {
+  constexpr int gainBlock = 32;
+  const CacheShape &shape = source.shape;
+  // What repeats must be whole pages, if their rows lie apart.
+  int64_t step = shape.aside == CacheFormat::AfterPageRows ? shape.pageSize : 1;
+  int64_t distinct = (recipe.distinctRows + step - 1) / step * step;
+  int64_t rows = distinct > 0 ? std::min(distinct, source.slots) : source.slots;
+  source.isPadded = recipe.padsRows && shape.paddedBytes;
+  source.asideBytes = shape.asideBytes;
+  // Padding may hold anything.
+  source.kv.assign(rows * source.bytesPerRow(), 0xFF);
+  source.aside.assign(rows * source.asideBytes, 0xFF);
+  if (hasTensorScale(shape.format))
+    source.kvScale = largestDraw / largestValue(elementOf(shape.format));
 
-  std::vector<bool> owned(rows, distinctRows > 0);
-  for (int64_t sequence = 0; distinctRows == 0 && sequence < problem.batch(); ++sequence)
-    for (int64_t slot : problem.slotsOf(sequence))
+  std::vector<bool> owned(rows, distinct > 0);
+  for (int64_t sequence = 0; distinct == 0 && sequence < problem.batch(); ++sequence)
+    for (int64_t slot : problem.slotsOf(sequence, source))
       owned[slot] = true;
   std::vector<double> values(problem.width());
   for (int64_t row = 0; row < rows; ++row) {
     // Blocks of unequal size, so that a kernel which mixes up their scales is found out.
     double gain = 1;
     for (size_t i = 0; i < values.size(); ++i) {
-      if (i % mxBlock == 0)
+      if (i % gainBlock == 0)
         gain = random.below(4) == 0 ? 0.4 : 1;
       values[i] = owned[row] ? gain * random.draw() : NAN;
     }
-    problem.setRow(row, values);
+    source.setRow(row, values);
   }
+}
+
+/// The lengths of this rank's shards.
+std::vector<int> shard(Problem &problem, const Recipe &recipe) {
+  if (recipe.worldSize < 1 || recipe.rank < 0 || recipe.rank >= recipe.worldSize ||
+      recipe.interleave < 1)
+    reject("there is no rank ", recipe.rank, " of ", recipe.worldSize, " that take turns of ",
+           recipe.interleave, " tokens");
+  problem.worldSize = recipe.worldSize;
+  problem.rank = recipe.rank;
+  problem.interleave = recipe.interleave;
+  problem.globalLengths = recipe.lengths;
+  std::vector<int> lengths;
+  for (int length : recipe.lengths) {
+    int own = 0;
+    while (problem.positionOf(own) < length)
+      ++own;
+    lengths.push_back(own);
+  }
+  return lengths;
 }
 
 void drawQueries(Problem &problem, double spread, Random &random) {
   ElementType type = problem.spec.inputType;
   // The least of the two fp8 maxima, so that a static scale saturates on no target.
-  problem.qScale = spread == 0 ? 1 : spread * largestDraw / fp8Maximum(ElementType::FP8Fnuz);
+  problem.qScale = spread == 0 ? 1 : spread * largestDraw / largestValue(ElementType::FP8Fnuz);
   int64_t count = problem.tokens * problem.spec.heads * problem.width();
   problem.q.resize(count * bytesOf(type));
   double gain = isFp8(type) ? spread / problem.qScale : spread;
@@ -142,19 +176,36 @@ Problem generateProblem(const Recipe &recipe) {
   Random random(recipe.seed);
   Problem problem;
   problem.spec = recipe.spec;
-  if (recipe.spec.indexing == Indexing::Sparse)
+  problem.shape = CacheShape::of(recipe.spec);
+  bool isSparse = recipe.spec.indexing == Indexing::Sparse;
+  if (isSparse)
     problem.spec.maxQueries = 1;
   else if (!recipe.queries.empty())
     problem.qoIndptr = indptrOf(recipe.queries);
   problem.tokens = problem.firstQuery(std::ssize(recipe.lengths));
-  dealPages(problem, recipe.lengths, random);
-  drawCache(problem, recipe.distinctRows, random);
+  if (isSparse)
+    dealSparse(problem, recipe.lengths, recipe.sharedSlots, random);
+  else
+    dealPages(problem, recipe.spec.contextParallel ? shard(problem, recipe) : recipe.lengths,
+              random);
+  drawCache(problem, problem, recipe, random);
+  if (recipe.spec.extraPageSize > 0) {
+    problem.extra.shape = CacheShape::of(recipe.spec, /*isExtra=*/true);
+    dealSparse(problem.extra, recipe.extraLengths.empty() ? recipe.lengths : recipe.extraLengths,
+               recipe.sharedSlots, random);
+    drawCache(problem, problem.extra, recipe, random);
+  }
   drawQueries(problem, recipe.logitSpread, random);
 
   problem.smScale = 1 / std::sqrt(problem.width());
   problem.softCap = recipe.spec.softCap ? 5 : 0;
   for (int head = 0; recipe.spec.sinks && head < recipe.spec.heads; ++head)
     problem.sinks.push_back(6 + 2 * random.draw());
+  problem.window = recipe.spec.window ? recipe.window : 0;
+  // Any marks at all, of which a tree's are a few.
+  problem.treeColumns = recipe.spec.treeMask ? recipe.spec.maxQueries : 0;
+  for (int64_t i = 0; i < problem.tokens * problem.treeColumns; ++i)
+    problem.treeMask.push_back(random.below(2));
   return problem;
 }
 

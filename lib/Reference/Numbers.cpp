@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 namespace mla {
 namespace {
@@ -36,7 +35,7 @@ struct SmallFloat {
     // The rounded significand includes the leading one, which carries into the exponent's field.
     unsigned code = ((exponent + bias - 1) << mantissaBits) +
                     std::lrint(std::ldexp(magnitude, mantissaBits - exponent));
-    code = std::min(code, largest + hasInfinity);
+    code = std::min(code, largest + (hasInfinity && sign > 0x80));
     bool wouldBeNan = code == 0 && nan == sign;
     return std::signbit(value) && !wouldBeNan ? code | sign : code;
   }
@@ -48,21 +47,20 @@ struct SmallFloat {
   std::vector<double> values; ///< By code.
 };
 
-const SmallFloat &formatOf(ElementType type) {
+const SmallFloat &codesOf(ElementType type) {
+  // By ElementType. F32 needs none, and holds its place with the smallest.
   static const SmallFloat formats[] = {{16, 7, 127, 0x7F7F, 0x7FC0, true},
                                        {16, 10, 15, 0x7BFF, 0x7E00, true},
                                        {8, 3, 7, 0x7E, 0x7F, false},
-                                       {8, 3, 8, 0x7F, 0x80, false}};
+                                       {8, 3, 8, 0x7F, 0x80, false},
+                                       {4, 1, 1, 7, 0, false},
+                                       {8, 2, 15, 0x7B, 0x7F, true},
+                                       {8, 2, 16, 0x7F, 0x80, false},
+                                       {4, 1, 1, 7, 0, false}};
   return formats[static_cast<int>(type)];
 }
 
-const SmallFloat &e2m1() {
-  static const SmallFloat format{4, 1, 1, 7, 0, false};
-  return format;
-}
-
 constexpr int e8m0Bias = 127, e8m0Nan = 255;
-constexpr double e2m1Maximum = 6;
 
 template <typename T>
 T loadBits(const void *data, int64_t index) {
@@ -76,38 +74,10 @@ void storeBits(void *data, int64_t index, T bits) {
   std::memcpy(static_cast<char *>(data) + index * sizeof(T), &bits, sizeof(T));
 }
 
-void loadValues(ElementType type, const uint8_t *data, double scale, std::span<double> values) {
-  const double *table = formatOf(type).values.data();
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = scale * table[isFp8(type) ? data[i] : loadBits<uint16_t>(data, i)];
-}
-
-void storeValues(ElementType type, uint8_t *data, double scale, std::span<const double> values) {
-  for (size_t i = 0; i < values.size(); ++i)
-    storeValue(type, data, i, values[i] / scale);
-}
-
-/// NaN if any value is.
-double largestMagnitude(std::span<const double> values) {
-  double largest = 0;
-  for (double value : values)
-    largest = std::isnan(value) || std::abs(value) > largest ? std::abs(value) : largest;
-  return largest;
-}
-
-/// Each block takes the least power of two that keeps its values in range.
-void encodeMxfp4(std::span<const double> values, uint8_t *row, uint8_t *blockScales) {
-  for (size_t start = 0; start < values.size(); start += mxBlock) {
-    double largest = largestMagnitude(values.subspan(start, mxBlock));
-    bool finite = std::isfinite(largest);
-    int exponent = finite ? std::clamp<double>(std::ceil(std::log2(largest / e2m1Maximum)),
-                                               -e8m0Bias, e8m0Bias)
-                          : 0;
-    blockScales[start / mxBlock] = finite ? exponent + e8m0Bias : e8m0Nan;
-    auto code = [&](size_t i) { return e2m1().encode(std::ldexp(values[i], -exponent)); };
-    for (size_t i = start; i < start + mxBlock; i += 2)
-      row[i / 2] = code(i) | code(i + 1) << 4;
-  }
+unsigned loadCode(int bits, const void *data, int64_t index) {
+  return bits == 16  ? loadBits<uint16_t>(data, index)
+         : bits == 8 ? loadBits<uint8_t>(data, index)
+                     : loadBits<uint8_t>(data, index / 2) >> (index % 2 * 4) & 0xF;
 }
 
 } // namespace
@@ -115,68 +85,35 @@ void encodeMxfp4(std::span<const double> values, uint8_t *row, uint8_t *blockSca
 double loadValue(ElementType type, const void *data, int64_t index) {
   if (type == ElementType::F32)
     return loadBits<float>(data, index);
-  return formatOf(type)
-      .values[isFp8(type) ? loadBits<uint8_t>(data, index) : loadBits<uint16_t>(data, index)];
+  int code = loadCode(bitsOf(type), data, index);
+  if (type == ElementType::E8M0)
+    return code == e8m0Nan ? NAN : std::ldexp(1.0, code - e8m0Bias);
+  return codesOf(type).values[code];
+}
+
+void loadValues(ElementType type, const void *data, double scale, std::span<double> values) {
+  const double *table = codesOf(type).values.data();
+  int bits = bitsOf(type);
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = scale * (bits == 32 ? loadBits<float>(data, i) : table[loadCode(bits, data, i)]);
 }
 
 void storeValue(ElementType type, void *data, int64_t index, double value) {
   if (type == ElementType::F32)
-    storeBits<float>(data, index, value);
-  else if (isFp8(type))
-    storeBits<uint8_t>(data, index, formatOf(type).encode(value));
+    return storeBits<float>(data, index, value);
+  if (type == ElementType::E8M0)
+    return storeBits<uint8_t>(data, index,
+                              std::isnan(value) ? e8m0Nan : std::ilogb(value) + e8m0Bias);
+  unsigned code = codesOf(type).encode(value);
+  if (int shift = index % 2 * 4; bitsOf(type) == 4)
+    storeBits<uint8_t>(data, index / 2,
+                       (loadBits<uint8_t>(data, index / 2) & 0xF0 >> shift) | code << shift);
+  else if (bitsOf(type) == 8)
+    storeBits<uint8_t>(data, index, code);
   else
-    storeBits<uint16_t>(data, index, formatOf(type).encode(value));
+    storeBits<uint16_t>(data, index, code);
 }
 
-double fp8Maximum(ElementType type) { return formatOf(type).values[formatOf(type).largest]; }
-
-ElementType elementOf(KvFormat format) {
-  return format == KvFormat::BF16      ? ElementType::BF16
-         : format == KvFormat::F16     ? ElementType::F16
-         : format == KvFormat::FP8Fnuz ? ElementType::FP8Fnuz
-                                       : ElementType::FP8;
-}
-
-void decodeRow(const KernelSpec &spec, const uint8_t *row, const uint8_t *blockScales, double scale,
-               std::span<double> values) {
-  if (spec.kvFormat == KvFormat::MXFP4) {
-    const double *table = e2m1().values.data();
-    for (size_t start = 0; start < values.size(); start += mxBlock) {
-      int code = blockScales[start / mxBlock];
-      double factor = code == e8m0Nan ? NAN : std::ldexp(1.0, code - e8m0Bias);
-      for (size_t i = start; i < start + mxBlock; ++i)
-        values[i] = factor * table[row[i / 2] >> (i % 2 * 4) & 0xF];
-    }
-  } else if (spec.kvFormat == KvFormat::FP8Block) {
-    int blocks = spec.latent / fp8Block;
-    const uint8_t *scales = row + spec.latent;
-    for (int i = 0; i < blocks; ++i)
-      loadValues(ElementType::FP8, row + i * fp8Block, loadBits<float>(scales, i),
-                 values.subspan(i * fp8Block, fp8Block));
-    loadValues(ElementType::BF16, scales + blocks * sizeof(float), 1, values.subspan(spec.latent));
-  } else {
-    loadValues(elementOf(spec.kvFormat), row, hasTensorScale(spec.kvFormat) ? scale : 1, values);
-  }
-}
-
-void encodeRow(const KernelSpec &spec, std::span<const double> values, double scale, uint8_t *row,
-               uint8_t *blockScales) {
-  if (spec.kvFormat == KvFormat::MXFP4) {
-    encodeMxfp4(values, row, blockScales);
-  } else if (spec.kvFormat == KvFormat::FP8Block) {
-    int blocks = spec.latent / fp8Block;
-    uint8_t *scales = row + spec.latent;
-    for (int i = 0; i < blocks; ++i) {
-      std::span block = values.subspan(i * fp8Block, fp8Block);
-      float own = std::max<float>(largestMagnitude(block) / fp8Maximum(ElementType::FP8),
-                                  std::numeric_limits<float>::min());
-      storeBits(scales, i, own);
-      storeValues(ElementType::FP8, row + i * fp8Block, own, block);
-    }
-    storeValues(ElementType::BF16, scales + blocks * sizeof(float), 1, values.subspan(spec.latent));
-  } else {
-    storeValues(elementOf(spec.kvFormat), row, hasTensorScale(spec.kvFormat) ? scale : 1, values);
-  }
-}
+double largestValue(ElementType type) { return codesOf(type).values[codesOf(type).largest]; }
 
 } // namespace mla

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double wholeLimit = 0.004, rowLimit = 0.012, lseLimit = 0.01, fastLimit = 0.06;
 
-/// Four sums, so that the additions need not wait for each other. Widths are multiples of 64.
+/// Four sums, so that the additions need not wait for each other. Widths are multiples of 32.
 double dot(const std::vector<double> &a, const std::vector<double> &b) {
   double sums[4] = {};
   for (size_t i = 0; i < a.size(); i += 4)
@@ -25,15 +25,17 @@ double dot(const std::vector<double> &a, const std::vector<double> &b) {
 struct Query {
   ExactRow row;
   std::vector<double> values;
-  /// One for each visible position: its logit, −inf for no token, and then its probability.
+  /// One for each key: its logit, or −inf if it is hidden, and then its probability.
   std::vector<double> weights;
+  std::vector<bool> sees;
 };
 
-Query makeQuery(const Problem &problem, int64_t index, int64_t visible) {
+Query makeQuery(const Problem &problem, int64_t index, size_t keys) {
   const KernelSpec &spec = problem.spec;
   Query query{{index, std::vector<double>(spec.latent), -INFINITY},
               std::vector<double>(problem.width()),
-              std::vector<double>(std::max<int64_t>(visible, 0), -INFINITY)};
+              std::vector<double>(keys, -INFINITY),
+              {}};
   double scale = isFp8(spec.inputType) ? problem.qScale : 1;
   for (int i = 0; i < problem.width(); ++i)
     query.values[i] =
@@ -43,7 +45,7 @@ Query makeQuery(const Problem &problem, int64_t index, int64_t visible) {
 
 void softmax(const Problem &problem, Query &query) {
   if (std::ranges::count(query.weights, -INFINITY) == std::ssize(query.weights))
-    return query.weights.clear();
+    return query.sees.assign(query.sees.size(), false);
   double peak = std::ranges::max(query.weights), total = 0;
   for (double &weight : query.weights)
     total += weight = std::exp(weight - peak);
@@ -54,39 +56,76 @@ void softmax(const Problem &problem, Query &query) {
     weight /= total;
 }
 
+struct Key {
+  const Source *source;
+  int64_t slot, position;
+};
+
+/// The last positions of a sequence are its query tokens', from `first` on.
+bool isVisible(const Problem &problem, int64_t token, int head, int64_t first, int64_t own,
+               int64_t key) {
+  const KernelSpec &spec = problem.spec;
+  if (spec.indexing == Indexing::Sparse)
+    return true;
+  if (spec.window && (key > own || key <= own - problem.window))
+    return false;
+  if (spec.treeMask && key >= first && !problem.treeMask[token * problem.treeColumns + key - first])
+    return false;
+  if (spec.causal && !spec.treeMask && key > own)
+    return false;
+  return !problem.maskMod || problem.maskMod(head, own, key);
+}
+
 /// Solves every `step`th row of a sequence, counting back from its last.
 void solveSequence(const Problem &problem, int64_t sequence, int64_t step,
                    std::vector<ExactRow> &rows) {
   const KernelSpec &spec = problem.spec;
-  std::vector<int64_t> slots = problem.slotsOf(sequence);
+  if ((!spec.scoreMod.empty() && !problem.scoreMod) || (!spec.maskMod.empty() && !problem.maskMod))
+    reject("the oracle cannot evaluate a score_mod or a mask_mod");
+  std::vector<Key> keys;
+  for (const Source *source : problem.sources())
+    for (int64_t i = 0; int64_t slot : problem.slotsOf(sequence, *source))
+      if (int64_t position = problem.positionOf(i++); slot != noSlot)
+        keys.push_back({source, slot, position});
   int64_t first = problem.firstQuery(sequence), end = problem.firstQuery(sequence + 1);
+  int64_t length =
+      spec.contextParallel ? problem.globalLengths[sequence] : problem.length(sequence);
+  auto positionOf = [&](int64_t index) { return length - (end - index / spec.heads); };
   std::vector<Query> queries;
   for (int64_t index = end * spec.heads - 1; index >= first * spec.heads; index -= step) {
-    int64_t later = end - 1 - index / spec.heads;
-    queries.push_back(makeQuery(problem, index, std::ssize(slots) - (spec.causal ? later : 0)));
+    Query &query = queries.emplace_back(makeQuery(problem, index, keys.size()));
+    for (const Key &key : keys)
+      query.sees.push_back(isVisible(problem, index / spec.heads, index % spec.heads,
+                                     length - (end - first), positionOf(index), key.position));
   }
 
-  std::vector<double> key;
+  // A key that no row sees may lie in a page that is gone.
+  std::vector<double> values;
   auto forEachVisibleKey = [&](auto &&visit) {
-    for (size_t position = 0; position < slots.size() && !queries.empty(); ++position) {
-      if (slots[position] == noSlot)
-        continue;
-      key = problem.row(slots[position]);
-      for (Query &query : queries)
-        if (position < query.weights.size())
-          visit(query, query.weights[position]);
+    for (size_t i = 0; i < keys.size(); ++i) {
+      values.clear();
+      for (Query &query : queries) {
+        if (!query.sees[i])
+          continue;
+        if (values.empty())
+          values = keys[i].source->row(keys[i].slot);
+        visit(query, keys[i], query.weights[i]);
+      }
     }
   };
-  forEachVisibleKey([&](Query &query, double &logit) {
-    logit = problem.smScale * dot(query.values, key);
+  forEachVisibleKey([&](Query &query, const Key &key, double &logit) {
+    int64_t index = query.row.index;
+    logit = problem.smScale * dot(query.values, values);
+    if (problem.scoreMod)
+      logit = problem.scoreMod(logit, index % spec.heads, positionOf(index), key.position);
     if (spec.softCap)
       logit = problem.softCap * std::tanh(logit / problem.softCap);
   });
   for (Query &query : queries)
     softmax(problem, query);
-  forEachVisibleKey([&](Query &query, double probability) {
+  forEachVisibleKey([&](Query &query, const Key &, double probability) {
     for (size_t i = 0; i < query.row.out.size(); ++i)
-      query.row.out[i] += probability * key[i];
+      query.row.out[i] += probability * values[i];
   });
   for (auto query = queries.rbegin(); query != queries.rend(); ++query)
     rows.push_back(std::move(query->row));

@@ -21,7 +21,7 @@ int bitsOf(const std::string &dtype) {
   static const std::map<std::string, int> bits{
       {"F4", 4},      {"U8", 8},    {"I8", 8},   {"F8_E4M3", 8}, {"F8_E4M3FNUZ", 8},
       {"F8_E8M0", 8}, {"BF16", 16}, {"F16", 16}, {"F32", 32},    {"I32", 32},
-      {"F64", 64},    {"I64", 64},  {"BOOL", 8}};
+      {"F64", 64},    {"I64", 64},  {"BOOL", 8}, {"F8_E5M2", 8}};
   auto found = bits.find(dtype);
   return found == bits.end() ? 0 : found->second;
 }

@@ -1,5 +1,8 @@
 // The C API's functions. No exception leaves this file.
 
+#include "Descriptions.h"
+#include "Fields.h"
+#include "Operand.h"
 #include "Sized.h"
 #include "mla/Runtime/Plan.h"
 
@@ -69,6 +72,52 @@ mlac_status copy(mlac_context *context, void *to, const void *from, size_t size,
 const char *mlac_last_error(void) { return lastError; }
 const char *mlac_version(void) { return MLAC_VERSION; }
 int32_t mlac_abi_version(void) { return MLAC_ABI_VERSION; }
+
+int32_t mlac_format_count(void) { return std::ssize(cacheFormats()); }
+
+mlac_status mlac_describe_format(const mlac_cache_desc *cache, mlac_format_info *info) {
+  return guard([&] {
+    KvFormat number = formatNumbered("cache.format", given(cache, "cache")->format);
+    const CacheFormat &format = formatOf(number);
+    KernelSpec spec{.op = KernelOp::Append,
+                    .latent = format.latent.value_or(cache->latent),
+                    .rotary = format.rotary.value_or(cache->rotary),
+                    .kvFormat = number};
+    validate(spec);
+    CacheShape shape = CacheShape::of(spec);
+    writeSized(info, "info",
+               {.name = format.name,
+                .aliases = format.aliases,
+                .latent = format.latent.value_or(-1),
+                .rotary = format.rotary.value_or(-1),
+                .dtype = shape.dtype,
+                .has_tensor_scale = format.hasTensorScale,
+                .row_bytes = shape.rowBytes,
+                .padded_row_bytes = shape.paddedBytes,
+                .aside = shape.aside,
+                .aside_bytes = shape.asideBytes,
+                .aside_dtype = shape.asideDtype,
+                .page_alignment = format.pagePadding});
+  });
+}
+
+mlac_status mlac_find_format(const mlac_format_query *query, int32_t *format) {
+  return guard([&] {
+    mlac_format_query asked = *Sized(query, "query");
+    std::string_view name = asked.name ? asked.name : "";
+    if (name.empty() && !isPresent(asked.kv))
+      reject("the query has neither a name nor kv");
+    *given(format, "format") = static_cast<int32_t>(findFormat(name, "kv_format", cluesOf(asked)));
+  });
+}
+
+const mlac_field *mlac_fields(const char *structure) {
+#define FIND(type)                                                                                 \
+  if (structure && structure == std::string_view(#type))                                           \
+    return fieldTable<type>.data();
+  MLA_STRUCTURES(FIND)
+  return nullptr;
+}
 
 mlac_status mlac_context_create(const mlac_context_desc *desc, mlac_context **context) {
   return guard([&] {

@@ -2,7 +2,7 @@ include(GNUInstallDirs)
 
 # The tools and tests link these objects themselves, since they also need streams and graphs.
 add_library(MLACRuntime STATIC
-  CApi.cpp Checked.cpp CompilerLibrary.cpp Context.cpp CudaDevice.cpp DecodePlan.cpp
+  Caches.cpp CApi.cpp Checked.cpp CompilerLibrary.cpp Context.cpp CudaDevice.cpp DecodePlan.cpp
   Descriptions.cpp Device.cpp DiskCache.cpp Environment.cpp HipDevice.cpp Launcher.cpp Operand.cpp
   Overlap.cpp Plans.cpp)
 target_compile_definitions(MLACRuntime PRIVATE

@@ -94,7 +94,7 @@ Kernel CompilerLibrary::compile(const KernelSpec &spec) const {
   const char *bundle =
       call.make<decltype(mlac_compiler_compile)>("mlac_compiler_compile", spec, &size);
   std::vector<Kernel> kernels = readBundle({bundle, size});
-  if (kernels.size() != 1 || !sameOperation(kernels[0].spec, spec))
+  if (kernels.size() != 1 || !sameOperation(kernels[0].spec, specFromJson(toJson(spec))))
     fail(MLAC_INTERNAL_ERROR, "the compiler made another kernel than ", toJson(spec));
   kernels[0].spec = spec;
   return std::move(kernels[0]);

@@ -35,7 +35,7 @@ std::vector<std::string> listSchedules(const KernelSpec &spec) {
   auto compiler = CompilerLibrary::find();
   if (!compiler)
     fail(MLAC_NO_KERNEL, "cannot list schedules: ", whyNoCompiler());
-  return compiler->schedules(spec);
+  return compiler->schedules(roundedUp(spec));
 }
 
 Context::Context(std::shared_ptr<Device> device)
@@ -65,7 +65,7 @@ std::vector<std::string> Context::bundledSchedules(const KernelSpec &spec) {
   std::lock_guard lock(mutex);
   std::set<std::string> schedules;
   for (const auto &[kernel, unread] : added.items)
-    if (hintDistance(spec, kernel->spec) == 0 && sameOperation(spec, kernel->spec))
+    if (hintDistance(spec, kernel->spec) == 0 && serves(*kernel, spec, {}))
       schedules.insert(kernel->spec.schedule);
   return {schedules.begin(), schedules.end()};
 }
@@ -76,27 +76,43 @@ void Context::Shelf::add(std::vector<Kernel> more, const std::string &target) {
       items.push_back({std::make_shared<Kernel>(std::move(kernel))});
 }
 
+bool Context::serves(const Kernel &kernel, KernelSpec spec, Leeway leeway) {
+  const KernelSpec &offered = kernel.spec;
+  // Kernels of version 1 take no count from a run, so they know a lower one only from qo_indptr.
+  bool takesFewer = kernel.launch.rows > 0 || leeway.moreQueries;
+  int least = spec.maxQueries, most = takesFewer ? roundedUp(spec).maxQueries : least;
+  if (takesFewer && (leeway.moreQueries || leeway.isLastResort))
+    most = maxQueryTokens;
+  // Two kernels would give two sets of bits.
+  if (spec.batchInvariant && !leeway.isLastResort)
+    least = roundedUp(spec).maxQueries;
+  if (offered.maxQueries < least || offered.maxQueries > most)
+    return false;
+  if (spec.maxQueries == 1 && !spec.contextParallel && !spec.batchInvariant)
+    spec.causal = offered.causal;
+  spec.maxQueries = offered.maxQueries;
+  spec.wideIndices |= leeway.isLastResort && offered.wideIndices;
+  return sameOperation(canonical(spec), offered);
+}
+
 /// The fewest query tokens that are enough, then the nearest shape, then the same overrides.
-std::shared_ptr<const Kernel> Context::Shelf::find(const KernelSpec &spec, bool moreQueries) {
+std::shared_ptr<const Kernel> Context::Shelf::find(const KernelSpec &spec, Leeway leeway) {
   if (isUnlisted) {
     for (size_t i = 0, count = file->list(); i < count; ++i)
       items.push_back({{file, &file->listed(i)}, i});
     isUnlisted = false;
   }
   Item *best = nullptr;
-  std::tuple<int, double, bool> bestRank;
+  std::tuple<int, bool, double, bool> bestRank;
   for (Item &item : items) {
-    KernelSpec wanted = spec;
     const KernelSpec &offered = item.kernel->spec;
-    if (moreQueries && offered.maxQueries > spec.maxQueries && !spec.batchInvariant) {
-      wanted.maxQueries = offered.maxQueries;
-      wanted.causal = spec.maxQueries == 1 ? offered.causal : spec.causal;
-    }
     bool sameOverrides = spec.schedule == offered.schedule;
-    if (!sameOperation(wanted, offered) ||
-        !(spec.schedule.empty() || sameOverrides || spec.schedule == item.kernel->schedule))
+    if (offered.kvFormat != spec.kvFormat || offered.heads != spec.heads ||
+        !(spec.schedule.empty() || sameOverrides || spec.schedule == item.kernel->schedule) ||
+        !serves(*item.kernel, spec, leeway))
       continue;
-    std::tuple rank{offered.maxQueries, hintDistance(spec, offered), !sameOverrides};
+    std::tuple rank{spec.batchInvariant ? -offered.maxQueries : offered.maxQueries,
+                    offered.wideIndices, hintDistance(spec, offered), !sameOverrides};
     if (!best || rank <= bestRank) {
       best = &item;
       bestRank = rank;
@@ -144,40 +160,50 @@ LoadedKernel Context::find(const KernelSpec &given, bool moreQueries) {
   if (!shipped)
     shipped = openShipped();
   KernelSpec asked = added.tuning.apply(given), tuned = shipped->tuning.apply(asked);
-  record(tuned);
+  record(roundedUp(tuned));
   bool isVariant = !given.variant.empty();
   auto compiler = bundlesOnly || isVariant ? std::nullopt : CompilerLibrary::find();
 
   std::vector<std::pair<Shelf *, const KernelSpec *>> places{
       {&added, &tuned}, {&added, &asked}, {&*shipped, &tuned}};
+  // What ships was compiled for its own operation, and beats a schedule that is only borrowed.
+  if (const TuningEntry *entry = tuned == asked ? nullptr : shipped->tuning.find(asked);
+      entry && !sameOperation(entry->spec, asked))
+    places.emplace_back(&*shipped, &asked);
   if (!compiler)
     places.insert(places.end(), {{&added, &given}, {&*shipped, &given}});
   for (auto [shelf, spec] : places) {
     if (shelf != &added && bundlesOnly)
       continue;
-    if (auto kernel = shelf->isUnlisted && compiler ? findCached(*spec, *compiler) : nullptr)
+    if (auto kernel =
+            shelf->isUnlisted && compiler ? findCached(roundedUp(*spec), *compiler) : nullptr)
       return {kernel, nullptr, "cache"};
-    if (auto kernel = shelf->find(*spec, moreQueries))
+    if (auto kernel = shelf->find(*spec, {moreQueries, !compiler && !gpu->isAbsent()}))
       return {kernel, nullptr, "bundle"};
   }
   if (isVariant)
     fail(MLAC_NO_KERNEL, "no loaded bundle has the variant ", quote(given.variant),
          " of this decode: ", toJson(given));
   if (gpu->isAbsent())
-    return {std::make_shared<Kernel>(Kernel{.spec = tuned}), nullptr, "none"};
+    return {std::make_shared<Kernel>(Kernel{.spec = roundedUp(tuned)}), nullptr, "none"};
   if (!compiler)
     fail(MLAC_NO_KERNEL, "no bundle has this kernel",
          bundlesOnly ? std::string() : ", and " + whyNoCompiler(), ": ", toJson(given));
   lock.unlock();
 
-  try {
-    return compile(tuned, *compiler);
-  } catch (const Error &error) {
-    if (error.status() != MLAC_COMPILE_FAILED || tuned == given)
-      throw;
-    log(concat("ignoring a tuning table's schedule: ", error.what()));
-    return compile(given, *compiler);
+  if (tuned != given) {
+    try {
+      LoadedKernel loaded = compile(roundedUp(tuned), *compiler);
+      if (loaded.kernel->resources.spilledBytes == 0)
+        return loaded;
+      log("ignoring a tuning table's schedule: it spills");
+    } catch (const Error &error) {
+      if (error.status() != MLAC_COMPILE_FAILED)
+        throw;
+      log(concat("ignoring a tuning table's schedule: ", error.what()));
+    }
   }
+  return compile(roundedUp(given), *compiler);
 }
 
 LoadedKernel Context::compile(const KernelSpec &spec, const CompilerLibrary &compiler) {

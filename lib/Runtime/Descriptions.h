@@ -7,6 +7,11 @@
 
 namespace mla {
 
+KvFormat formatNumbered(const char *name, int32_t number);
+FormatClues cluesOf(const mlac_format_query &query);
+/// Refuses a `reserved` field that is not zero.
+void checkReserved(int32_t value);
+
 KernelSpec specFor(const mlac_merge_desc &desc, const std::string &target);
 KernelSpec specFor(const mlac_append_desc &desc, const std::string &target);
 KernelSpec specFor(const mlac_quantize_desc &desc, const std::string &target);

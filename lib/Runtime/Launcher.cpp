@@ -7,34 +7,62 @@
 namespace mla {
 namespace {
 
-template <typename Member>
-bool canPass(ParamType type) {
-  if constexpr (std::is_pointer_v<Member>)
-    return type == ParamType::Pointer || type == ParamType::TensorMap;
-  else if constexpr (std::is_integral_v<Member>)
-    return type == ParamType::I32 || type == ParamType::I64;
-  else
-    return type == ParamType::F32;
+using Params = std::vector<KnownParam>;
+
+// Each adds the parameters of an operand of its kind.
+#define ADD_PROPERTY(enumerator, member, text, type, meaning)                                      \
+  all.push_back({concat(name, ".", text), ParamType::type,                                         \
+                 static_cast<uint16_t>(offset + offsetof(Kind, member))});
+#define ADD_KIND(kind, hasAddress, properties)                                                     \
+  void add##kind(Params &all, const char *name, uint16_t offset) {                                 \
+    using Kind = kind##Arguments;                                                                  \
+    if (hasAddress)                                                                                \
+      all.push_back({name, ParamType::Pointer, offset});                                           \
+    properties                                                                                     \
+  }
+MLA_OPERAND_KINDS(ADD_KIND, ADD_PROPERTY)
+
+void addI32(Params &all, const char *name, uint16_t offset) {
+  all.push_back({name, ParamType::I32, offset});
+}
+void addF32(Params &all, const char *name, uint16_t offset) {
+  all.push_back({name, ParamType::F32, offset});
+}
+
+/// The type of the member that holds it.
+ParamType heldAs(ParamType type) {
+  return type == ParamType::TensorMap ? ParamType::Pointer
+         : type == ParamType::I32     ? ParamType::I64
+                                      : type;
 }
 
 uint16_t offsetOf(const KernelParam &param) {
-#define MATCH(memberType, member, text)                                                            \
-  if (param.name == (text) && canPass<memberType>(param.type))                                     \
-    return offsetof(KernelArguments, member);
-  MLA_KERNEL_PARAMS(MATCH)
+  for (const KnownParam &known : knownParams())
+    if (known.name == param.name && heldAs(known.type) == heldAs(param.type))
+      return known.offset;
   fail(MLAC_NEWER_VERSION, "the kernel takes the ", nameOf(param.type), " parameter ",
        quote(param.name), ", which this release of mlac does not know");
 }
 
 } // namespace
 
+const std::vector<KnownParam> &knownParams() {
+  static const Params table = [] {
+    Params all;
+#define ADD_OPERAND(kind, member, name, meaning)                                                   \
+  add##kind(all, name, offsetof(KernelArguments, member));
+    MLA_OPERANDS(ADD_OPERAND)
+    return all;
+  }();
+  return table;
+}
+
 Launcher::Launcher(Context &context, const KernelSpec &spec, bool moreQueries)
     : gpu(context.device().shared_from_this()), loaded(context.load(spec, moreQueries)) {
-  const LaunchManifest &manifest = kernel().launch;
   auto add = [&](const LaunchManifest &each) {
     launches.push_back({&each, gpu->function(loaded.module.get(), each), {}, {}});
     for (const KernelParam &param : each.params) {
-      launches.back().offsets.push_back(offsetOf(param));
+      taken.set(launches.back().offsets.emplace_back(offsetOf(param)));
       if (param.map)
         launches.back().mapOffsets.push_back({offsetOf({param.map->pages, ParamType::I64}),
                                               offsetOf({param.map->pageStride, ParamType::I64}),
@@ -43,23 +71,32 @@ Launcher::Launcher(Context &context, const KernelSpec &spec, bool moreQueries)
     if (launches.back().mapOffsets.size() > Call::maxMaps)
       reject("the kernel takes more than ", Call::maxMaps, " tensor maps");
   };
-  add(manifest);
+  add(kernel().launch);
   if (const std::optional<LaunchManifest> &reduce = kernel().reduce)
     add(*reduce);
-  blocks = manifest.rows ? (spec.heads * spec.maxQueries + manifest.rows - 1) / manifest.rows
-                         : manifest.rowBlocks;
+}
+
+int Launcher::rowBlocks(int queries) const {
+  const LaunchManifest &manifest = kernel().launch;
+  int rows = kernel().spec.heads * std::max(queries, 1);
+  return manifest.rows ? (rows - 1) / manifest.rows + 1 : manifest.rowBlocks;
+}
+
+int Launcher::fullGrid(int queries) const {
+  const LaunchManifest &manifest = kernel().launch;
   int64_t places = int64_t{gpu->info().computeUnits} * manifest.workgroupsPerUnit;
-  full = std::clamp<int64_t>(manifest.workgroups ? manifest.workgroups : places / blocks, 1,
-                             maxWorkgroups);
+  return std::clamp<int64_t>(
+      manifest.workgroups ? manifest.workgroups : places / rowBlocks(queries), 1, maxWorkgroups);
 }
 
 int Launcher::gridFor(int64_t items) const {
   int64_t step = std::max(kernel().launch.itemsPerWorkgroup, 1);
-  return std::clamp<int64_t>((items + step - 1) / step, 1, full);
+  return std::clamp<int64_t>((items + step - 1) / step, 1, fullGrid());
 }
 
 Launcher::Call::Call(const Launcher &launcher, const Function &function, KernelArguments &arguments)
-    : grid{static_cast<unsigned>(arguments.workgroups), static_cast<unsigned>(launcher.blocks)} {
+    : grid{static_cast<unsigned>(arguments.workgroups),
+           static_cast<unsigned>(launcher.rowBlocks(arguments.batch.maxQueries))} {
   if (function.manifest->rowsFirst)
     std::swap(grid.x, grid.y);
   char *start = reinterpret_cast<char *>(&arguments);

@@ -2,23 +2,20 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 
 namespace mla {
 namespace {
 
 /// No address space is larger, and sums of a few such spans cannot overflow.
 constexpr int64_t maxSpan = int64_t{1} << 56;
-constexpr int64_t maxTokenStride = 8 << 20;
-
-constexpr std::array dtypeNames{"bf16", "f16", "fp8", "fp8_fnuz", "f32", "i32", "u8"};
 
 [[noreturn]] void rejectType(const char *name, int32_t dtype, std::initializer_list<int32_t> list) {
-  std::string allowed;
+  std::string allowed = nameOfDtype(*list.begin());
   for (int32_t each : list)
-    allowed += concat(allowed.empty() ? "" : " or ", dtypeNames[each]);
-  bool known = dtype >= 0 && dtype < std::ssize(dtypeNames);
-  reject(name, " has type ", known ? dtypeNames[dtype] : std::to_string(dtype), "; it must be ",
-         allowed);
+    allowed += each == *list.begin() ? "" : concat(" or ", nameOfDtype(each));
+  reject(name, " has type ", nameOfDtype(dtype) ? nameOfDtype(dtype) : std::to_string(dtype),
+         "; it must be ", allowed);
 }
 
 bool isAligned(const void *pointer, int alignment) {
@@ -27,23 +24,6 @@ bool isAligned(const void *pointer, int alignment) {
 
 bool productFits(int64_t a, int64_t b, int64_t &product) {
   return !__builtin_mul_overflow(a, b, &product) && product <= maxSpan;
-}
-
-Operand cacheOperand(KvFormat format, const mlac_tensor &kv) {
-  switch (format) {
-  case KvFormat::BF16:
-    return {"kv", kv, {MLAC_BF16}};
-  case KvFormat::F16:
-    return {"kv", kv, {MLAC_F16}};
-  case KvFormat::FP8:
-  case KvFormat::FP8Block:
-    return {"kv", kv, {MLAC_FP8, MLAC_U8}};
-  case KvFormat::FP8Fnuz:
-    return {"kv", kv, {MLAC_FP8_FNUZ, MLAC_U8}};
-  case KvFormat::MXFP4:
-    break;
-  }
-  return {"kv", kv, {MLAC_U8}};
 }
 
 } // namespace
@@ -57,12 +37,12 @@ Operand::Operand(const char *name, const mlac_tensor &tensor, std::initializer_l
     rejectType(name, tensor.dtype, dtypes);
   if (rank < 0 || rank > MLAC_MAX_RANK)
     reject(name, " has rank ", rank, "; it must be from 0 to ", MLAC_MAX_RANK);
-  elementBytes = dtypeBytes[tensor.dtype];
+  elementBytes = bytesOfDtype(tensor.dtype);
 
   bool isEmpty = std::find(tensor.shape, tensor.shape + rank, 0) != tensor.shape + rank;
   int64_t span = elementBytes;
   for (int axis = rank - 1; axis >= 0; --axis) {
-    int64_t count = size(axis), step = tensor.strides[axis];
+    int64_t count = sizes[axis] = tensor.shape[axis], step = tensor.strides[axis];
     if (count < 0 || count > (huge ? maxSpan : INT_MAX) || !productFits(elements, count, elements))
       reject(name, ".shape[", axis, "] is ", count, ", which is ",
              count < 0 ? "negative" : "too large");
@@ -79,24 +59,50 @@ Operand::Operand(const char *name, const mlac_tensor &tensor, std::initializer_l
     reject(name, ".data is ", data, "; it must be a multiple of ", elementBytes);
 }
 
+void Operand::drop(int axis) {
+  for (--rank; axis < rank; ++axis) {
+    sizes[axis] = sizes[axis + 1];
+    strides[axis] = strides[axis + 1];
+    axes[axis] = axes[axis + 1];
+  }
+}
+
+void Operand::dropUnitAxes(int wanted) {
+  for (int axis = rank - (wanted == 1 ? 1 : 2); axis >= 0 && rank > wanted; --axis)
+    if (size(axis) == 1)
+      drop(axis);
+}
+
+void Operand::mergeFirstAxes() {
+  if (size(1) == 1)
+    return drop(1);
+  if (size(0) > 1 && stride(0) != size(1) * stride(1))
+    rejectStride(0, concat("; it must be ", size(1) * stride(1) / elementBytes,
+                           ", so that one stride steps through the batch and its queries"));
+  sizes[1] *= size(0);
+  if (size(1) > INT_MAX)
+    reject(name, " has ", size(1), " tokens; the limit is ", INT_MAX);
+  drop(0);
+}
+
 const Operand &Operand::hasRows(int alignment) const {
-  if (stride(rank - 1) != elementBytes)
-    reject(name, ".strides[", rank - 1, "] is ", tensor.strides[rank - 1], "; it must be 1");
+  if (size(rank - 1) > 1 && stride(rank - 1) != elementBytes)
+    rejectStride(rank - 1, "; it must be 1");
   if (!isAligned(data, alignment))
     reject(name, ".data is ", data, "; it must be a multiple of ", alignment);
   for (int axis = 0; axis < rank - 1; ++axis)
     if (size(axis) > 1 && (stride(axis) & (alignment - 1)) != 0)
-      reject(name, ".strides[", axis, "] is ", stride(axis), " bytes; it must be a multiple of ",
-             alignment, " bytes");
+      reject(name, ".strides[", +axes[axis], "] is ", stride(axis),
+             " bytes; it must be a multiple of ", alignment, " bytes");
   return *this;
 }
 
 const Operand &Operand::isDense() const {
   int64_t wanted = elementBytes;
   for (int axis = rank - 1; axis >= 0; wanted *= size(axis--))
-    if (stride(axis) != wanted)
-      reject(name, ".strides[", axis, "] is ", tensor.strides[axis], "; it must be ",
-             wanted / elementBytes, ", so that there are no gaps");
+    if (size(axis) > 1 && stride(axis) != wanted)
+      rejectStride(axis,
+                   concat("; it must be ", wanted / elementBytes, ", so that there are no gaps"));
   return *this;
 }
 
@@ -108,8 +114,7 @@ const Operand &Operand::hasNoOverlap() const {
       if (other != axis && stride(other) <= stride(axis))
         inside += (size(other) - 1) * stride(other);
     if (size(axis) > 1 && stride(axis) < inside)
-      reject(name, ".strides[", axis, "] is ", tensor.strides[axis],
-             ", which makes its elements overlap");
+      rejectStride(axis, ", which makes its elements overlap");
   }
   return *this;
 }
@@ -122,72 +127,59 @@ const Operand &Operand::isScalar() const {
 
 void Operand::rejectShape(std::string_view form) const {
   std::string shape;
-  for (int axis = 0; axis < rank; ++axis)
-    shape += concat(axis ? ", " : "", size(axis));
+  for (int axis = 0; axis < tensor.rank; ++axis)
+    shape += concat(axis ? ", " : "", tensor.shape[axis]);
   reject(name, " has shape [", shape, "]; it must be ", form);
 }
 
 void Operand::rejectSize(int axis, const char *bound, int64_t wanted, const char *meaning) const {
-  reject(name, ".shape[", axis, "] is ", size(axis), "; it must be ", bound, wanted, ", ", meaning);
+  bool isMerged = size(axis) != tensor.shape[axes[axis]];
+  reject(name, isMerged ? "'s batch times its queries" : concat(".shape[", +axes[axis], "]"),
+         " is ", size(axis), "; it must be ", bound, wanted, ", ", meaning);
 }
 
-void bindCache(const KernelSpec &spec, const mlac_tensor &tensor, const mlac_tensor &scale,
-               KernelArguments &arguments) {
-  Operand kv = cacheOperand(spec.kvFormat, tensor);
-  if (kv.rank < 2 || (kv.rank == 4 && kv.size(2) != 1))
-    kv.rejectShape("[pages, page_size, width], [pages, page_size, 1, width] or [slots, width]");
-  int width = rowBytes(spec.kvFormat, spec.latent, spec.rotary) / dtypeBytes[tensor.dtype];
-  kv.hasSize(kv.rank - 1, width, "the width of a token in the plan's cache format");
-  kv.hasRows(vectorAlignment).hasNoOverlap();
+void Operand::rejectStride(int axis, const std::string &why) const {
+  reject(name, ".strides[", +axes[axis], "] is ", tensor.strides[axes[axis]], why);
+}
 
-  if (kv.rank > 2)
-    kv.hasSize(1, spec.pageSize, "the plan's page_size");
-  else if (kv.size(0) % spec.pageSize != 0)
-    reject("kv has ", kv.size(0), " slots; they must fill pages of ", spec.pageSize);
-  int64_t slots = kv.rank > 2 ? kv.size(0) * spec.pageSize : kv.size(0);
-  if (slots > INT_MAX)
-    reject("kv has ", slots, " slots; the limit is ", INT_MAX);
-  int64_t tokenStride = kv.stride(kv.rank > 2 && spec.pageSize > 1 ? 1 : 0);
-  if (tokenStride >= maxTokenStride)
-    reject("kv's tokens are ", tokenStride, " bytes apart; the limit is ", maxTokenStride - 1);
-  arguments.kv = kv.data;
-  arguments.kvPages = kv.rank > 2 ? kv.size(0) : slots / spec.pageSize;
-  arguments.kvTokenStride = tokenStride;
-  arguments.kvPageStride = kv.rank > 2 ? kv.stride(0) : tokenStride * spec.pageSize;
-
-  if (hasTensorScale(spec.kvFormat)) {
-    arguments.kvScale = scalarOperand("kv_scale", scale);
-  } else if (spec.kvFormat == KvFormat::MXFP4) {
-    Operand scales("kv_scale", scale, {MLAC_U8});
-    scales.hasRank(2, "[slots, blocks]").hasAtLeast(0, slots, "the cache's slots");
-    scales.hasAtLeast(1, (spec.latent + spec.rotary) / mxBlock, "one for every 32 values");
-    scales.hasRows(1).hasNoOverlap();
-    if (scales.stride(0) >= maxTokenStride)
-      reject("kv_scale's rows are ", scales.stride(0), " bytes apart; the limit is ",
-             maxTokenStride - 1);
-    arguments.kvScale = scales.data;
-    arguments.kvScaleStride = scales.stride(0);
-    arguments.kvScalePageStride = scales.stride(0) * spec.pageSize;
+Operand indexOperand(const KernelSpec &spec, const char *name, const mlac_tensor &tensor,
+                     int64_t &wide, int bit) {
+  if (tensor.dtype == MLAC_I64 && isPresent(tensor)) {
+    if (!spec.wideIndices)
+      reject(name, " has type i64, but the plan was made without MLAC_WIDE_INDICES");
+    wide |= bit;
   }
+  return {name, tensor, {MLAC_I32, spec.wideIndices ? MLAC_I64 : MLAC_I32}};
+}
+
+float positive(const char *name, float value) {
+  if (!std::isfinite(value) || value <= 0)
+    reject(name, " is ", value, "; it must be finite and above 0");
+  return value;
+}
+
+void bindScale(const char *name, const mlac_tensor &tensor, float value, void *&pointer,
+               float &number) {
+  if (value == 0)
+    pointer = Operand(name, tensor, {MLAC_F32}).isScalar().data;
+  else if (isPresent(tensor))
+    reject(name, " and ", name, "_value are both given; a scale is one or the other");
+  else
+    number = positive(name, value);
 }
 
 void bindOutputs(const KernelSpec &spec, const mlac_tensor &outTensor, const mlac_tensor &lseTensor,
                  int64_t tokens, KernelArguments &arguments) {
-  Operand out("out", outTensor, {static_cast<int32_t>(spec.outputType)});
-  out.hasRank(3, "[tokens, heads, latent]").hasAtLeast(0, tokens, "the input's tokens");
-  out.hasSize(1, spec.heads, "the plan's heads").hasSize(2, spec.latent, "the plan's latent");
-  out.hasRows(vectorAlignment).hasNoOverlap();
-  arguments.out = out.data;
-  arguments.outStride0 = out.stride(0);
-  arguments.outStride1 = out.stride(1);
+  Operand out("out", outTensor, {dtypeOf(spec.outputType)});
+  out.withTokens(3).hasRank(3, "[tokens, heads, latent]");
+  out.hasAtLeast(0, tokens, "the input's tokens").hasSize(1, spec.heads, "the plan's heads");
+  out.hasSize(2, spec.latent, "the plan's latent").hasRows(vectorAlignment).hasNoOverlap();
+  out.bindTo(arguments.out);
   if (!isPresent(lseTensor))
     return;
   Operand lse("lse", lseTensor, {MLAC_F32});
-  lse.hasRank(2, "[tokens, heads]").hasAtLeast(0, tokens, "the input's tokens");
-  lse.hasSize(1, spec.heads, "the plan's heads").hasNoOverlap();
-  arguments.lse = lse.data;
-  arguments.lseStride0 = lse.stride(0);
-  arguments.lseStride1 = lse.stride(1);
+  lse.withTokens(2).hasRank(2, "[tokens, heads]").hasAtLeast(0, tokens, "the input's tokens");
+  lse.hasSize(1, spec.heads, "the plan's heads").hasNoOverlap().bindTo(arguments.lse);
 }
 
 void checkWorkspace(const void *workspace, size_t size, size_t needed) {

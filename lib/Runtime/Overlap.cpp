@@ -1,6 +1,8 @@
 #include "Overlap.h"
 
-#include "Operand.h"
+#include "mla/Bundle/Bundle.h"
+
+#include <algorithm>
 
 namespace mla {
 namespace {
@@ -8,13 +10,13 @@ namespace {
 /// In bytes; 0 for an axis with one entry.
 uint64_t strideOf(const mlac_tensor &tensor, int axis) {
   return tensor.shape[axis] > 1
-             ? static_cast<uint64_t>(tensor.strides[axis]) * dtypeBytes[tensor.dtype]
+             ? static_cast<uint64_t>(tensor.strides[axis]) * bytesOfDtype(tensor.dtype)
              : 0;
 }
 
 /// How far the tensor reaches from its start, if addresses count modulo `period`, or 0 for none.
 uint64_t reachOf(const mlac_tensor &tensor, uint64_t period) {
-  uint64_t reach = dtypeBytes[tensor.dtype];
+  uint64_t reach = bytesOfDtype(tensor.dtype);
   for (int axis = 0; axis < tensor.rank; ++axis) {
     uint64_t stride = strideOf(tensor, axis);
     reach += (tensor.shape[axis] - 1) * (period ? stride % period : stride);
@@ -46,8 +48,7 @@ void requireApart(const Footprint &written, const Footprint &other) {
 } // namespace
 
 Footprint::Footprint(const char *name, const mlac_tensor &given) : name(name), tensor(&given) {
-  if (!given.data || given.rank < 0 || given.rank > MLAC_MAX_RANK || given.dtype < 0 ||
-      given.dtype >= std::ssize(dtypeBytes))
+  if (!given.data || given.rank < 0 || given.rank > MLAC_MAX_RANK || !bytesOfDtype(given.dtype))
     return;
   for (int axis = 0; axis < given.rank; ++axis)
     if (given.shape[axis] <= 0)
@@ -59,12 +60,20 @@ Footprint::Footprint(const char *name, const mlac_tensor &given) : name(name), t
 Footprint::Footprint(const char *name, const void *data, size_t size)
     : name(name), begin(reinterpret_cast<uintptr_t>(data)), end(begin + size) {}
 
-void requireApart(std::initializer_list<Footprint> written, std::initializer_list<Footprint> read) {
-  for (const Footprint *each = written.begin(); each != written.end(); ++each) {
+void requireApart(std::initializer_list<Footprint> written, const void *arguments,
+                  const mlac_field *fields) {
+  for (const Footprint *each = written.begin(); each != written.end(); ++each)
     for (const Footprint *earlier = written.begin(); earlier != each; ++earlier)
       requireApart(*each, *earlier);
-    for (const Footprint &input : read)
-      requireApart(*each, input);
+  for (const mlac_field *field = fields; field->name; ++field) {
+    auto *tensor =
+        reinterpret_cast<const mlac_tensor *>(static_cast<const char *>(arguments) + field->offset);
+    if (field->type != MLAC_FIELD_TENSOR || !tensor->data ||
+        std::ranges::find(written, tensor, &Footprint::tensor) != written.end())
+      continue;
+    Footprint input(field->name, *tensor);
+    for (const Footprint &each : written)
+      requireApart(each, input);
   }
 }
 

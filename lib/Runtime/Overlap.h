@@ -3,7 +3,7 @@
 #ifndef MLA_LIB_RUNTIME_OVERLAP_H
 #define MLA_LIB_RUNTIME_OVERLAP_H
 
-#include "mlac/mlac.h"
+#include "Fields.h"
 
 #include <initializer_list>
 
@@ -19,8 +19,15 @@ struct Footprint {
   uintptr_t begin = 0, end = 0;
 };
 
-/// Views that interleave in one buffer are apart, as long as they share no byte.
-void requireApart(std::initializer_list<Footprint> written, std::initializer_list<Footprint> read);
+void requireApart(std::initializer_list<Footprint> written, const void *arguments,
+                  const mlac_field *fields);
+
+/// The run reads all other tensors of its `arguments`. Views that interleave in one buffer are
+/// apart, as long as they share no byte.
+template <typename Arguments>
+void requireApart(std::initializer_list<Footprint> written, const Arguments &arguments) {
+  requireApart(written, &arguments, fieldTable<Arguments>.data());
+}
 
 } // namespace mla
 

@@ -15,7 +15,14 @@ mlac_plan::mlac_plan(mla::Context &context, const mla::KernelSpec &wanted, uint3
 void mlac_plan::describe(int workgroups) {
   description =
       mla::concat("{\"origin\":\"", launcher.origin(), "\",\"workgroups\":", workgroups,
+                  ",\"row_blocks\":", launcher.rowBlocks(spec.maxQueries),
                   ",\"workspace_bytes\":", workspaceSize, ",", toJson(launcher.kernel()).substr(1));
+}
+
+void mlac_plan::checkScaleValue(const char *name, const mla::KernelArguments &arguments,
+                                void *const &pointer, const float &value) const {
+  if (value != 0 && launcher.takes(arguments, &pointer) && !launcher.takes(arguments, &value))
+    mla::reject(name, " is a value, but this kernel is of version 1 and needs a tensor");
 }
 
 namespace mla {
@@ -26,7 +33,7 @@ MergePlan::MergePlan(Context &context, const mlac_merge_desc &desc)
 }
 
 void MergePlan::run(const mlac_merge_args &args) const {
-  Operand parts("parts", args.parts, {static_cast<int32_t>(spec.inputType)});
+  Operand parts("parts", args.parts, {dtypeOf(spec.inputType)});
   parts.hasRank(4, "[parts, tokens, heads, latent]").hasAtLeast(0, 1, "one part");
   parts.hasSize(2, spec.heads, "the plan's heads").hasSize(3, spec.latent, "the plan's latent");
   parts.hasRows(vectorAlignment);
@@ -40,18 +47,9 @@ void MergePlan::run(const mlac_merge_args &args) const {
 
   KernelArguments run;
   bindOutputs(spec, args.out, args.lse, parts.size(1), run);
-  requireApart({{"out", args.out}, {"lse", args.lse}},
-               {{"parts", args.parts}, {"part_lse", args.part_lse}});
-  run.parts = parts.data;
-  run.partCount = parts.size(0);
-  run.partTokens = parts.size(1);
-  run.partsStride0 = parts.stride(0);
-  run.partsStride1 = parts.stride(1);
-  run.partsStride2 = parts.stride(2);
-  run.partLse = lse.data;
-  run.partLseStride0 = lse.stride(0);
-  run.partLseStride1 = lse.stride(1);
-  run.partLseStride2 = lse.stride(2);
+  requireApart({{"out", args.out}, {"lse", args.lse}}, args);
+  parts.bindTo(run.parts);
+  lse.bindTo(run.partLse);
   run.workgroups = launcher.gridFor(rows);
   if (rows == 0)
     return;
@@ -61,34 +59,35 @@ void MergePlan::run(const mlac_merge_args &args) const {
 }
 
 AppendPlan::AppendPlan(Context &context, const mlac_append_desc &desc)
-    : mlac_plan(context, specFor(desc, context.device().info().target), desc.flags) {
+    : mlac_plan(context, specFor(desc, context.device().info().target), desc.flags),
+      cache(CacheShape::of(spec)) {
   describe(launcher.fullGrid());
 }
 
 void AppendPlan::run(const mlac_append_args &args) const {
+  checkReserved(args.reserved);
   KernelArguments run;
-  auto type = static_cast<int32_t>(spec.inputType);
-  Operand latent("latent", args.latent, {type});
-  latent.hasRank(2, "[tokens, latent]").hasSize(1, spec.latent, "the plan's latent");
-  run.latent = latent.hasRows(vectorAlignment).data;
-  run.latentTokens = latent.size(0);
-  run.latentStride = latent.stride(0);
+  Operand latent("latent", args.latent, {dtypeOf(spec.inputType)});
+  latent.withoutUnitAxes(2).hasRank(2, "[tokens, latent]");
+  latent.hasSize(1, spec.latent, "the plan's latent").hasRows(vectorAlignment).bindTo(run.latent);
+  int64_t tokens = latent.size(0);
   if (spec.rotary > 0 || isPresent(args.rotary)) {
-    Operand rotary("rotary", args.rotary, {type});
-    rotary.hasRank(2, "[tokens, rotary]").hasSize(0, latent.size(0), "the tokens of latent");
-    run.rotary = rotary.hasSize(1, spec.rotary, "the plan's rotary").hasRows(vectorAlignment).data;
-    run.rotaryStride = rotary.stride(0);
+    Operand rotary("rotary", args.rotary, {dtypeOf(spec.inputType)});
+    rotary.withoutUnitAxes(2).hasRank(2, "[tokens, rotary]");
+    rotary.hasSize(0, tokens, "the tokens of latent").hasSize(1, spec.rotary, "the plan's rotary");
+    if (spec.rotary > 0)
+      rotary.hasRows(vectorAlignment).bindTo(run.rotary);
   }
-  run.slots = vectorOperand("slots", args.slots, MLAC_I32, "[tokens]")
-                  .hasSize(0, latent.size(0), "the tokens of latent")
-                  .data;
-  bindCache(spec, args.kv, args.kv_scale, run);
-  requireApart({{"kv", args.kv}, {"kv_scale", args.kv_scale}},
-               {{"latent", args.latent}, {"rotary", args.rotary}, {"slots", args.slots}});
-  run.workgroups = launcher.gridFor(run.latentTokens);
-  if (run.latentTokens == 0)
+  Operand slots = indexOperand(spec, "slots", args.slots, run.slots.wide, 1);
+  slots.withoutUnitAxes(1).hasRank(1, "[tokens]").hasSize(0, tokens, "the tokens of latent");
+  slots.isDense().bindTo(run.slots);
+  bindCache(cache, {"kv", "kv_scale", args.kv, args.kv_scale, args.kv_scale_value}, run.kv);
+  checkScaleValue("kv_scale", run, run.kv.scale, run.kv.scaleValue);
+  requireApart({{"kv", args.kv}, {"kv_scale", args.kv_scale}}, args);
+  run.workgroups = launcher.gridFor(tokens);
+  if (tokens == 0)
     return;
-  if (run.kvPages == 0)
+  if (run.kv.pages == 0)
     reject("kv has no slots to append to");
   if (checked) {
     beginChecks(launcher.device(), run, args.stream);
@@ -109,8 +108,9 @@ QuantizePlan::QuantizePlan(Context &context, const mlac_quantize_desc &desc)
 }
 
 void QuantizePlan::run(const mlac_quantize_args &args) const {
-  Operand input("input", args.input, {static_cast<int32_t>(spec.inputType)}, /*huge=*/true);
-  Operand output("output", args.output, {static_cast<int32_t>(spec.outputType), MLAC_U8},
+  checkReserved(args.reserved);
+  Operand input("input", args.input, {dtypeOf(spec.inputType)}, /*huge=*/true);
+  Operand output("output", args.output, {dtypeOf(spec.outputType), MLAC_U8},
                  /*huge=*/true);
   for (const Operand *each : {&input, &output})
     if (reinterpret_cast<uintptr_t>(each->isDense().data) % vectorAlignment != 0)
@@ -120,14 +120,17 @@ void QuantizePlan::run(const mlac_quantize_args &args) const {
   checkWorkspace(args.workspace, args.workspace_size, workspaceSize);
 
   KernelArguments run;
-  run.input = input.data;
-  run.inputSize = input.elements;
-  run.output = output.data;
-  run.scale = scalarOperand("scale", args.scale);
-  run.maxima = amax ? args.workspace : nullptr;
-  requireApart(
-      {{"output", args.output}, {"scale", args.scale}, {"workspace", run.maxima, workspaceSize}},
-      {{"input", args.input}});
+  run.input.data = input.data;
+  run.input.size0 = input.elements;
+  run.output.data = output.data;
+  requireAbsent(amax && args.scale_value != 0, "scale_value", "MLAC_STATIC_SCALE");
+  bindScale("scale", args.scale, args.scale_value, run.scale.data, run.scale.value);
+  checkScaleValue("scale", run, run.scale.data, run.scale.value);
+  run.maxima.data = amax ? args.workspace : nullptr;
+  requireApart({{"output", args.output},
+                {"scale", args.scale},
+                {"workspace", run.maxima.data, workspaceSize}},
+               args);
   if (input.elements == 0 && amax)
     reject("input is empty, so it has no largest value to set the scale by");
   if (input.elements == 0)
@@ -135,10 +138,10 @@ void QuantizePlan::run(const mlac_quantize_args &args) const {
   if (checked) {
     beginChecks(launcher.device(), run, args.stream);
     if (!amax)
-      checkScale(launcher.device(), "scale", run.scale, /*divides=*/true);
+      checkScale(launcher.device(), "scale", run.scale.data, /*divides=*/true);
   }
   if (amax) {
-    run.workgroups = run.maximaSize = amax->gridFor(input.elements);
+    run.workgroups = run.maxima.size0 = amax->gridFor(input.elements);
     amax->launch(run, args.stream);
   }
   run.workgroups = launcher.gridFor(input.elements);

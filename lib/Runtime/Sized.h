@@ -15,6 +15,10 @@ namespace mla {
 template <typename T>
 constexpr size_t firstSize = 0;
 template <>
+inline constexpr size_t firstSize<mlac_format_info> = 64;
+template <>
+inline constexpr size_t firstSize<mlac_format_query> = 192;
+template <>
 inline constexpr size_t firstSize<mlac_context_desc> = 24;
 template <>
 inline constexpr size_t firstSize<mlac_device_info> = 40;

@@ -78,11 +78,11 @@ protected:
     }
     Handle scales;
     if (format == KvFormat::MXFP4) {
-      int64_t columns = problem.scaleColumns;
+      int64_t columns = problem.asideBytes;
       scales = device().allocate(rows * columns);
       for (int64_t row = firstRow; int64_t slot : problem.slotsOf(0))
         device().copy(static_cast<char *>(scales.get()) + row++ * columns,
-                      &problem.blockScales[slot * columns], columns, Direction::ToDevice);
+                      &problem.aside[slot * columns], columns, Direction::ToDevice);
       tensors.args.kv_scale.data = scales.get();
       tensors.args.kv_scale.shape[0] = rows;
     }

@@ -219,12 +219,12 @@ TEST_F(Features, Mxfp4ScalesAtAnOddStride) {
   Problem problem = generateProblem(paged(raggedLengths, KvFormat::MXFP4));
   std::vector<uint8_t> padded;
   for (int64_t row = 0; row < problem.slots; ++row) {
-    auto first = problem.blockScales.begin() + row * problem.scaleColumns;
-    padded.insert(padded.end(), first, first + problem.scaleColumns);
+    auto first = problem.aside.begin() + row * problem.asideBytes;
+    padded.insert(padded.end(), first, first + problem.asideBytes);
     padded.push_back(0xFF);
   }
-  problem.blockScales = padded;
-  ++problem.scaleColumns;
+  problem.aside = padded;
+  ++problem.asideBytes;
   expectAccurate(problem);
 }
 

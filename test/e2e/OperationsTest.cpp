@@ -62,7 +62,7 @@ protected:
     Problem after = before, host = before;
     after.kv = cache.kv.download();
     if (format == KvFormat::MXFP4)
-      after.blockScales = cache.kvScale.download();
+      after.aside = cache.kvScale.download();
     for (int64_t token = 0; token < tokens; ++token) {
       if (slots[token] < 0)
         continue;
@@ -77,7 +77,7 @@ protected:
       after.poisonRow(slots[token]);
       before.poisonRow(slots[token]);
     }
-    EXPECT_TRUE(after.kv == before.kv && after.blockScales == before.blockScales);
+    EXPECT_TRUE(after.kv == before.kv && after.aside == before.aside);
   }
 
   /// Returns the scale, after checking each value against the host's rounding by that scale.
@@ -164,7 +164,7 @@ TEST_F(Operations, AppendReachesSlotsPast4GiB) {
 TEST_F(Operations, DynamicQuantizationScalesByTheLargestValue) {
   for (int64_t count : {1, 1003, 70001})
     EXPECT_FLOAT_EQ(quantize(ElementType::BF16, std::nullopt, count),
-                    6 / fp8Maximum(elementOf(nativeFp8())));
+                    6 / largestValue(elementOf(nativeFp8())));
 }
 
 TEST_F(Operations, ADynamicScaleIsNeverZero) {

@@ -143,7 +143,7 @@ TEST_F(Robustness, AnEmptyCacheGivesEmptyRows) {
     Problem problem = generateProblem(paged({0, 0}, format));
     problem.slots = 0;
     problem.kv.clear();
-    problem.blockScales.clear();
+    problem.aside.clear();
     problem.indices.clear();
     expectAccurate(problem);
   }
@@ -174,7 +174,7 @@ TEST_F(Robustness, AllZeroQueriesAndCachesAreRight) {
     std::ranges::fill(zeroQuery.q, 0);
     expectAccurate(zeroQuery);
     std::ranges::fill(zeroCache.kv, 0);
-    std::ranges::fill(zeroCache.blockScales, 0);
+    std::ranges::fill(zeroCache.aside, 0);
     expectAccurate(zeroCache);
     zeroCache.kvScale = 0;
     expectAccurate(zeroCache);

@@ -1,7 +1,5 @@
 #include "DeviceProblem.h"
 
-#include "mla/Reference/Numbers.h"
-
 #include <algorithm>
 #include <cstring>
 
@@ -12,8 +10,22 @@ constexpr uint8_t poisonByte = 0xFF;
 /// Elements. It keeps every alignment that the rows had.
 constexpr int64_t gap = 48;
 
-int bytesOfType(int32_t dtype) {
-  return dtype == MLAC_I32 ? 4 : dtype == MLAC_U8 ? 1 : bytesOf(static_cast<ElementType>(dtype));
+/// Splits an axis into two, of which the second has `inner` entries.
+void splitAxis(mlac_tensor &tensor, int axis, int64_t inner) {
+  if (tensor.rank == 0 || tensor.rank == MLAC_MAX_RANK)
+    return;
+  for (int i = tensor.rank++; i > axis; --i) {
+    tensor.shape[i] = tensor.shape[i - 1];
+    tensor.strides[i] = tensor.strides[i - 1];
+  }
+  tensor.shape[axis + 1] = inner;
+  tensor.shape[axis] /= inner;
+  tensor.strides[axis] *= inner;
+}
+
+template <typename T>
+DeviceTensor listOf(Device &device, int32_t dtype, const std::vector<T> &values) {
+  return DeviceTensor(device, dtype, {std::ssize(values)}).upload(values);
 }
 
 } // namespace
@@ -27,10 +39,14 @@ mlac_decode_desc describeDecode(const KernelSpec &spec, uint32_t moreFlags, int 
   desc.out_dtype = static_cast<int32_t>(spec.outputType);
   desc.indexing = static_cast<int32_t>(spec.indexing);
   desc.precision = static_cast<int32_t>(spec.precision);
-  desc.flags = moreFlags | (spec.causal ? 0 : MLAC_NON_CAUSAL) |
-               (spec.softCap ? MLAC_SOFT_CAP : 0) | (spec.sinks ? MLAC_SINKS : 0) |
-               (spec.batchInvariant ? MLAC_BATCH_INVARIANT : 0) |
-               (spec.staticScale ? MLAC_STATIC_SCALE : 0);
+  desc.flags = moreFlags;
+  forEachField(spec, [&]<typename T>(SpecField field, const T &value, const T &usual) {
+    desc.flags |= value == usual ? 0 : field.flag;
+  });
+  desc.extra_format = static_cast<int32_t>(spec.extraKvFormat);
+  desc.extra_page_size = spec.extraPageSize;
+  desc.score_mod = spec.scoreMod.c_str();
+  desc.mask_mod = spec.maskMod.c_str();
   desc.batch_hint = spec.batchHint;
   desc.length_hint = spec.lengthHint;
   desc.schedule = spec.schedule.c_str();
@@ -56,8 +72,8 @@ DeviceTensor::DeviceTensor(Device &device, int32_t dtype, const std::vector<int6
     view.strides[axis] = span + (gaps && axis < view.rank - 1 ? gap : 0);
     span = view.strides[axis] * shape[axis];
   }
-  bytes = span * bytesOfType(dtype);
-  bytesPerRow = shape.back() * bytesOfType(dtype);
+  bytes = span * bytesOfDtype(dtype);
+  bytesPerRow = shape.back() * bytesOfDtype(dtype);
   memory = device.allocate(bytes);
   view.data = memory.get();
   poison();
@@ -74,7 +90,7 @@ std::vector<size_t> DeviceTensor::rowOffsets() const {
     std::vector<size_t> finer;
     for (size_t offset : offsets)
       for (int64_t i = 0; i < view.shape[axis]; ++i)
-        finer.push_back(offset + i * view.strides[axis] * bytesOfType(view.dtype));
+        finer.push_back(offset + i * view.strides[axis] * bytesOfDtype(view.dtype));
     offsets = std::move(finer);
   }
   return offsets;
@@ -112,48 +128,135 @@ std::vector<uint8_t> DeviceTensor::download() const {
   return dense;
 }
 
-DeviceProblem::DeviceProblem(Device &device, const Problem &problem, bool gaps) : device(device) {
+DeviceSource::DeviceSource(Device &device, const Source &source, Forms forms) {
+  const CacheShape &shape = source.shape;
+  int64_t pages = source.slots / shape.pageSize, element = bytesOfDtype(shape.dtype);
+  if (shape.aside == CacheFormat::AfterPageRows) {
+    int64_t width = shape.axisBytes(), step = formatOf(shape.format).pagePadding;
+    int64_t stride = (shape.pageSize * width + step - 1) / step * step;
+    kvView = kv = DeviceTensor(device, shape.dtype, {pages, stride / element}, forms.gaps)
+                      .upload(source.pages(stride));
+    kvView.shape[1] = shape.pageSize * width / element;
+    splitAxis(kvView, 1, width / element);
+  } else {
+    kvView = kv = DeviceTensor(device, shape.dtype,
+                               {pages, shape.pageSize, source.bytesPerRow() / element}, forms.gaps)
+                      .upload(source.kv);
+  }
+  if (forms.unitAxes)
+    splitAxis(kvView, 1, 1);
+
+  if (shape.aside == CacheFormat::InTensor) {
+    int64_t columns = source.asideBytes / bytesOfDtype(shape.asideDtype);
+    scaleView = kvScale =
+        DeviceTensor(device, shape.asideDtype, {source.slots, columns}, forms.gaps)
+            .upload(source.aside);
+    for (int axis = 0; forms.unitAxes && axis < 2; ++axis)
+      splitAxis(scaleView, axis, axis == 0 ? shape.pageSize : 1);
+  } else if (forms.scaleValues) {
+    scaleValue = source.kvScale;
+  } else {
+    scaleView = kvScale = listOf(device, MLAC_F32, std::vector{source.kvScale});
+  }
+}
+
+void DeviceSource::downloadRows(Source &source) const {
+  if (source.shape.aside == CacheFormat::AfterPageRows)
+    return source.setPages(kv.download(), kv.view.shape[1] * bytesOfDtype(kv.view.dtype));
+  source.kv = kv.download();
+  if (source.shape.aside == CacheFormat::InTensor)
+    source.aside = kvScale.download();
+}
+
+void DeviceProblem::uploadQuery(const Problem &problem, Forms forms) {
   const KernelSpec &spec = problem.spec;
-  auto list = [&](int32_t dtype, const auto &values) {
-    return DeviceTensor(device, dtype, {std::ssize(values)}).upload(values);
+  auto columnsOfQ = [&](int first, int count) {
+    std::vector<uint8_t> bytes;
+    for (auto row = problem.q.begin(); row != problem.q.end();
+         row += problem.width() * bytesOf(spec.inputType))
+      bytes.insert(bytes.end(), row + first * bytesOf(spec.inputType),
+                   row + (first + count) * bytesOf(spec.inputType));
+    return DeviceTensor(device, dtypeOf(spec.inputType), {problem.tokens, spec.heads, count},
+                        forms.gaps)
+        .upload(bytes);
   };
-  auto strided = [&](auto dtype, const std::vector<int64_t> &shape) {
-    return DeviceTensor(device, static_cast<int32_t>(dtype), shape, gaps);
-  };
-
-  args.q = q =
-      strided(spec.inputType, {problem.tokens, spec.heads, problem.width()}).upload(problem.q);
-  args.q_scale = qScale = list(MLAC_F32, std::vector{problem.qScale});
-  ElementType element = elementOf(spec.kvFormat);
-  args.kv = kv = strided(spec.kvFormat == KvFormat::MXFP4 ? MLAC_U8 : static_cast<int>(element),
-                         {problem.slots / spec.pageSize, spec.pageSize,
-                          problem.bytesPerRow() / bytesOf(element)})
-                     .upload(problem.kv);
-  args.kv_scale = kvScale =
-      spec.kvFormat == KvFormat::MXFP4
-          ? strided(MLAC_U8, {problem.slots, problem.scaleColumns}).upload(problem.blockScales)
-          : list(MLAC_F32, std::vector{problem.kvScale});
-
-  if (!problem.qoIndptr.empty())
-    args.qo_indptr = qoIndptr = list(MLAC_I32, problem.qoIndptr);
-  if (!problem.kvIndptr.empty())
-    args.kv_indptr = kvIndptr = list(MLAC_I32, problem.kvIndptr);
+  args.q = q = columnsOfQ(0, forms.queryPair ? spec.latent : problem.width());
+  if (forms.queryPair)
+    args.q_rotary = qRotary = columnsOfQ(spec.latent, spec.rotary);
+  if (forms.scaleValues)
+    args.q_scale_value = problem.qScale;
   else
-    args.indices = indices =
-        strided(MLAC_I32, {problem.tableRows, problem.tableColumns}).upload(problem.indices);
+    args.q_scale = qScale = listOf(device, MLAC_F32, std::vector{problem.qScale});
+}
+
+void DeviceProblem::uploadIndices(const Problem &problem, Forms forms) {
+  const KernelSpec &spec = problem.spec;
+  auto upload = [&](mlac_tensor &view, DeviceTensor &tensor, const std::vector<int32_t> &values,
+                    std::vector<int64_t> shape = {}) {
+    bool isWide = spec.wideIndices && forms.narrowArrays % 2 == 0, isTable = !shape.empty();
+    forms.narrowArrays /= 2;
+    tensor = DeviceTensor(device, isWide ? MLAC_I64 : MLAC_I32,
+                          isTable ? shape : std::vector{std::ssize(values)}, forms.gaps);
+    view = isWide ? tensor.upload(std::vector<int64_t>(values.begin(), values.end()))
+                  : tensor.upload(values);
+    if (forms.unitAxes)
+      splitAxis(view, 0, 1);
+  };
+  if (!problem.qoIndptr.empty())
+    upload(args.qo_indptr, qoIndptr, problem.qoIndptr);
+  if (!problem.kvIndptr.empty())
+    upload(args.kv_indptr, kvIndptr, problem.kvIndptr);
+  else
+    upload(args.indices, indices, problem.indices, {problem.tableRows, problem.tableColumns});
   if (spec.indexing == Indexing::PageList) {
-    args.indices = indices = list(MLAC_I32, problem.indices);
-    args.last_page_len = lastPageLen = list(MLAC_I32, problem.lastPageLen);
+    upload(args.indices, indices, problem.indices);
+    upload(args.last_page_len, lastPageLen, problem.lastPageLen);
   }
   if (spec.indexing == Indexing::BlockTable || !problem.lengths.empty())
-    args.lengths = lengths = list(MLAC_I32, problem.lengths);
-  if (spec.sinks)
-    args.sinks = sinks = list(MLAC_F32, problem.sinks);
+    upload(args.lengths, lengths, problem.lengths);
+  if (spec.contextParallel)
+    upload(args.global_lengths, globalLengths, problem.globalLengths);
+  if (const Source &second = problem.extra; spec.extraPageSize > 0) {
+    upload(args.extra_indices, extra.indices, second.indices,
+           {second.tableRows, second.tableColumns});
+    if (!second.lengths.empty())
+      upload(args.extra_lengths, extra.lengths, second.lengths);
+  }
+}
 
-  args.out = out = strided(spec.outputType, {problem.tokens, spec.heads, spec.latent});
-  args.lse = lse = strided(MLAC_F32, {problem.tokens, spec.heads});
+DeviceProblem::DeviceProblem(Device &device, const Problem &problem, Forms forms)
+    : DeviceSource(device, problem, forms), device(device) {
+  const KernelSpec &spec = problem.spec;
+  args.kv = kvView;
+  args.kv_scale = scaleView;
+  args.kv_scale_value = scaleValue;
+  if (spec.extraPageSize > 0) {
+    extra = DeviceSource(device, problem.extra, forms);
+    args.extra_kv = extra.kvView;
+    args.extra_kv_scale = extra.scaleView;
+    args.extra_kv_scale_value = extra.scaleValue;
+  }
+  uploadQuery(problem, forms);
+  uploadIndices(problem, forms);
+  if (spec.sinks)
+    args.sinks = sinks = listOf(device, MLAC_F32, problem.sinks);
+  if (spec.treeMask)
+    args.tree_mask = treeMask =
+        DeviceTensor(device, MLAC_U8, {problem.tokens, problem.treeColumns}, forms.gaps)
+            .upload(problem.treeMask);
+  args.out = out = DeviceTensor(device, dtypeOf(spec.outputType),
+                                {problem.tokens, spec.heads, spec.latent}, forms.gaps);
+  args.lse = lse = DeviceTensor(device, MLAC_F32, {problem.tokens, spec.heads}, forms.gaps);
+  if (forms.batchAxis && problem.qoIndptr.empty())
+    for (mlac_tensor *tensor : {&args.q, &args.q_rotary, &args.out, &args.lse, &args.tree_mask})
+      splitAxis(*tensor, 0, spec.maxQueries);
+
   args.sm_scale = problem.smScale;
   args.soft_cap = problem.softCap;
+  args.window = problem.window;
+  args.cp_world_size = problem.worldSize;
+  args.cp_rank = problem.rank;
+  args.cp_interleave = problem.interleave;
 }
 
 void DeviceProblem::prepare(const mlac::Plan &plan) {

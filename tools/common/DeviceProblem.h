@@ -9,7 +9,7 @@
 
 namespace mla {
 
-/// The description of a plan for `spec`, whose schedule and variant it points to.
+/// The description of a plan for `spec`, whose texts it points to.
 mlac_decode_desc describeDecode(const KernelSpec &spec, uint32_t moreFlags = 0, int workgroups = 0);
 
 /// Repeats the first `period` bytes of device memory until `size` bytes are filled.
@@ -34,6 +34,7 @@ public:
   std::vector<uint8_t> download() const;
   void poison() const;
 
+  size_t size() const { return bytes; }
   operator const mlac_tensor &() const { return view; }
   mlac_tensor view{};
 
@@ -47,10 +48,34 @@ private:
   bool hasGaps = false;
 };
 
-class DeviceProblem {
+/// How a problem is passed. None of this changes what it means.
+struct Forms {
+  bool gaps = false; ///< Every tensor that may be strided is.
+  bool queryPair = false;
+  bool scaleValues = false;
+  bool batchAxis = false; ///< If all sequences have as many query tokens.
+  bool unitAxes = false;
+  /// With wide indices: a bit for each array in turn, that keeps it at 32 bits.
+  unsigned narrowArrays = 0;
+};
+
+struct DeviceSource {
+  DeviceSource() = default;
+  DeviceSource(Device &device, const Source &source, Forms forms);
+  /// Sets the rows of `source` to what the device has.
+  void downloadRows(Source &source) const;
+
+  DeviceTensor kv, kvScale, indices, lengths;
+  /// As the C API takes them.
+  mlac_tensor kvView{}, scaleView{};
+  float scaleValue = 0;
+};
+
+class DeviceProblem : public DeviceSource {
 public:
-  /// With `gaps`, every tensor that may be strided is.
-  DeviceProblem(Device &device, const Problem &problem, bool gaps = false);
+  DeviceProblem(Device &device, const Problem &problem, Forms forms);
+  DeviceProblem(Device &device, const Problem &problem, bool gaps = false)
+      : DeviceProblem(device, problem, Forms{gaps}) {}
 
   /// Sets the workspace of `args` to one for `plan`, and fills that and the outputs with NaN.
   void prepare(const mlac::Plan &plan);
@@ -59,10 +84,14 @@ public:
   Result run(const mlac::Plan &plan);
 
   mlac_decode_args args = mlac::make<mlac_decode_args>();
-  DeviceTensor q, qScale, kv, kvScale, qoIndptr, kvIndptr, indices, lastPageLen, lengths, sinks;
+  DeviceSource extra;
+  DeviceTensor q, qRotary, qScale, qoIndptr, kvIndptr, lastPageLen, sinks, treeMask, globalLengths;
   DeviceTensor out, lse, workspace;
 
 private:
+  void uploadQuery(const Problem &problem, Forms forms);
+  void uploadIndices(const Problem &problem, Forms forms);
+
   Device &device;
 };
 

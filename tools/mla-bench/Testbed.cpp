@@ -33,8 +33,8 @@ Testbed::Testbed(Session &session, const Recipe &recipe, int samples)
       exact(solveSample(problem, oracleKeys)), tensors(device, problem),
       stream(device.createStream()) {
   constexpr int64_t alignment = 4096;
-  int64_t valueBytes = problem.slots * problem.bytesPerRow();
-  int64_t scaleBytes = problem.slots * problem.scaleColumns;
+  int64_t valueBytes = tensors.kv.size();
+  int64_t scaleBytes = problem.shape.aside == CacheFormat::InTensor ? tensors.kvScale.size() : 0;
   scalesOffset = roundUp(valueBytes, alignment);
   copyBytes = scalesOffset + roundUp(scaleBytes, alignment);
 
@@ -96,7 +96,7 @@ void Testbed::timeDecode(const mlac::Plan &plan, Json &record) {
   timeCalls(
       [&](char *cache) {
         args.kv.data = cache;
-        if (problem.spec.kvFormat == KvFormat::MXFP4)
+        if (problem.shape.aside == CacheFormat::InTensor)
           args.kv_scale.data = cache + scalesOffset;
         plan.run(args);
       },
@@ -112,12 +112,12 @@ void Testbed::timeFloor(const Launcher &kernel, Json &record) {
   constexpr int64_t vectorBytes = 16;
   Handle sink = device.allocate(vectorBytes);
   KernelArguments arguments;
-  arguments.inputSize = problem.ownedBytes() / vectorBytes * vectorBytes;
-  arguments.output = sink.get();
-  record["workgroups"] = arguments.workgroups = kernel.gridFor(arguments.inputSize);
+  arguments.input.size0 = problem.ownedBytes() / vectorBytes * vectorBytes;
+  arguments.output.data = sink.get();
+  record["workgroups"] = arguments.workgroups = kernel.gridFor(arguments.input.size0);
   timeCalls(
       [&](char *cache) {
-        arguments.input = cache;
+        arguments.input.data = cache;
         kernel.launch(arguments, stream.get());
       },
       record);

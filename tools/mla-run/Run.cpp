@@ -23,12 +23,16 @@ void checkFiles(const RunOptions &options) {
 }
 
 Problem drawProblem(const RunOptions &options) {
-  Recipe recipe{.lengths = parseLengths(options.random)};
-  recipe.spec.kvFormat = parseName<KvFormat>(options.kvFormat, "--kv-format");
-  recipe.spec.heads = options.heads;
-  recipe.spec.maxQueries = options.queries;
-  recipe.spec.indexing = options.pageSize == 0 ? Indexing::Packed : Indexing::PageList;
-  recipe.spec.pageSize = options.pageSize == 0 ? 1 : options.pageSize;
+  Recipe recipe = options.recipe;
+  validate(recipe.spec);
+  // Each query token of a sparse decode has a list of that length.
+  int lists = recipe.spec.indexing == Indexing::Sparse ? recipe.spec.maxQueries : 1;
+  for (int length : parseLengths(options.random))
+    recipe.lengths.insert(recipe.lengths.end(), lists, length);
+  if (options.extraTopk && recipe.spec.extraPageSize == 0)
+    reject("--extra-topk needs a second cache, such as --extra-kv-format gives");
+  if (options.extraTopk)
+    recipe.extraLengths.assign(recipe.lengths.size(), *options.extraTopk);
   recipe.seed = options.seed.value_or(0);
   // The contract holds `fast` to its bound on logits of unit variance.
   if (parseName<Precision>(options.precision.value_or("accurate"), "--precision") ==
@@ -41,15 +45,18 @@ Problem drawProblem(const RunOptions &options) {
 
 /// Says what the file calls the argument that a message of the C API starts with.
 std::string inFileTerms(const std::string &message, Indexing indexing) {
-  if (message.starts_with("last_page_len"))
-    return "kv_" + message;
-  if (message.starts_with("lengths"))
-    return "kv_lens" + message.substr(std::string_view("lengths").size());
-  if (!message.starts_with("indices"))
-    return message;
-  if (indexing == Indexing::BlockTable)
-    return "block_table" + message.substr(std::string_view("indices").size());
-  return (indexing == Indexing::Sparse ? "sparse_" : "kv_") + message;
+  const char *indices = indexing == Indexing::BlockTable ? "block_table"
+                        : indexing == Indexing::Sparse   ? "sparse_indices"
+                                                         : "kv_indices";
+  for (auto [own, file] : {std::pair<std::string_view, const char *>{"indices", indices},
+                           {"last_page_len", "kv_last_page_len"},
+                           {"lengths", "kv_lens"},
+                           {"extra_indices", "extra_sparse_indices"},
+                           {"extra_lengths", "extra_kv_lens"},
+                           {"global_lengths", "global_lens"}})
+    if (message.starts_with(own))
+      return file + message.substr(own.size());
+  return message;
 }
 
 /// Kernels leave the tokens that are in no sequence alone. In a file they see no key.
@@ -67,9 +74,13 @@ void clearUnownedRows(const Problem &problem, Result &result) {
 std::string resultFile(const Problem &problem, const Result &result) {
   const KernelSpec &spec = problem.spec;
   auto *lse = reinterpret_cast<const uint8_t *>(result.lse.data());
-  return writeTensorFile(
-      {{"out", {dtypeName(spec.outputType), {problem.tokens, spec.heads, spec.latent}, result.out}},
-       {"lse", {"F32", {problem.tokens, spec.heads}, {lse, lse + result.lse.size() * 4}}}});
+  std::vector<int64_t> rows{problem.tokens, spec.heads};
+  if (problem.queryAxis > 0)
+    rows = {problem.tokens / problem.queryAxis, problem.queryAxis, spec.heads};
+  std::vector<int64_t> values = rows;
+  values.push_back(spec.latent);
+  return writeTensorFile({{"out", {dtypeName(spec.outputType), values, result.out}},
+                          {"lse", {"F32", rows, {lse, lse + result.lse.size() * 4}}}});
 }
 
 void printSummary(const Problem &problem, const Json &report) {
@@ -80,14 +91,15 @@ void printSummary(const Problem &problem, const Json &report) {
             << " bytes of " << nameOf(problem.spec.kvFormat) << " cache\n"
             << "device     " << report["device"].get<std::string>() << "\n"
             << "kernel     from the " << kernel["origin"].get<std::string>() << ", "
-            << kernel["workgroups"] << " x " << launch["row_blocks"] << " workgroups of "
+            << kernel["workgroups"] << " x " << kernel["row_blocks"] << " workgroups of "
             << launch["threads"] << " threads\n"
             << "schedule   " << kernel["schedule"].get<std::string>() << "\n"
             << "resources  " << resources["vector_registers"] << " vector and "
             << resources["scalar_registers"] << " scalar registers, " << resources["shared_bytes"]
             << " bytes of shared memory, " << resources["spilled_bytes"] << " bytes spilled\n";
   if (report.contains("instructions"))
-    std::cout << "counted    " << report["launches"] << " launch, " << report["instructions"]
+    std::cout << "counted    " << report["launches"]
+              << (report["launches"] == 1 ? " launch, " : " launches, ") << report["instructions"]
               << " wave instructions (" << report["mfma_instructions"] << " MFMA), "
               << report["global_read_bytes"] << " bytes read, " << report["global_write_bytes"]
               << " written\n";
@@ -95,31 +107,32 @@ void printSummary(const Problem &problem, const Json &report) {
 
 } // namespace
 
-bool runDecode(const RunOptions &options) {
+bool runDecode(RunOptions &options) {
   if (options.input.empty() && options.random.empty())
     reject("give a problem file, or --random with a shape; --help has examples");
   bool compares = options.check || !options.random.empty();
   if (options.output.empty() && options.report.empty() && !compares)
     reject("give -o OUTPUT for the result, or --check or --report");
   checkFiles(options);
-  Problem problem = options.random.empty() ? readProblemFile(options.input) : drawProblem(options);
+  Session session(options.session);
+  const std::string &target = options.recipe.spec.target = session.device().info().target;
+  options.finishSpec();
+  Problem problem =
+      options.random.empty() ? readProblemFile(options.input, target) : drawProblem(options);
   if (options.precision)
     problem.spec.precision = parseName<Precision>(*options.precision, "--precision");
   problem.spec.variant = options.variant.value_or(problem.spec.variant);
   if (compares && !problem.spec.variant.empty())
     reject("variant is ", quote(problem.spec.variant),
            ", but --check and --random compare with the plain decode");
+  if (compares && !(problem.spec.scoreMod + problem.spec.maskMod).empty())
+    reject("--check cannot evaluate the problem's score_mod or mask_mod");
   problem.spec.schedule = options.schedule;
   if (!options.saveProblem.empty())
     replaceFile(options.saveProblem, writeProblem(problem));
 
-  Session session(options.session);
   if (!options.session.bundles.empty())
     session.context().useBundlesOnly();
-  if (problem.encodingIsAssumed && session.device().info().target == "gfx942")
-    reject("kv has rows of ", problem.bytesPerRow(),
-           " bytes, which on gfx942 may hold OCP e4m3, or e4m3fnuz, which fp8_block is not; "
-           "only for the first, set the metadata's kv_format to fp8_block");
   bool simulated = session.device().isSimulated();
   if (simulated) {
     std::cerr << "mla-run: running on " << session.describe() << ", not on a GPU\n";

@@ -4,6 +4,7 @@
 #define MLA_TOOLS_MLA_RUN_RUN_H
 
 #include "common/Session.h"
+#include "mla/Reference/Problem.h"
 
 namespace mla {
 
@@ -19,15 +20,15 @@ struct RunOptions {
 
   // A random problem in place of `input`.
   std::string random;
-  std::string kvFormat = "bf16";
   std::string saveProblem;
-  int heads = 16;
-  int queries = 1;
-  int pageSize = 0; ///< 0 for packed tokens.
+  Recipe recipe; ///< Without its lengths.
+  std::optional<int> extraTopk;
+  /// Completes the recipe's spec, once its target is known.
+  std::function<void()> finishSpec;
 };
 
 /// False if the result was compared with the oracle and is outside the accuracy contract.
-bool runDecode(const RunOptions &options);
+bool runDecode(RunOptions &options);
 
 } // namespace mla
 

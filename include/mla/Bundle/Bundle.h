@@ -16,6 +16,8 @@ inline constexpr uint32_t bundleVersion = 2;
 inline constexpr size_t maxBundleBytes = size_t{2} << 30;
 inline constexpr int maxWorkgroups = 1024; ///< The largest x extent of any kernel's grid.
 inline constexpr int maxSequenceTokens = 1 << 25;
+inline constexpr int maxPositions = 1 << 30; ///< Of a sequence, over all of its shards.
+inline constexpr int maxQueryTokens = 128;
 inline constexpr size_t maxParams = 64;
 
 /// The same kernels in the same order always give the same bytes.
@@ -27,6 +29,8 @@ std::vector<Kernel> readBundleFile(const std::string &path);
 std::string toJson(const KernelSpec &spec);
 /// Absent fields take their defaults. The result is canonical and valid.
 KernelSpec specFromJson(std::string_view text);
+/// The same for a line of a spec list, which an earlier release may have written.
+KernelSpec specFromList(std::string_view line);
 /// A kernel's spec, manifest, resources and schedule, without its code.
 std::string toJson(const Kernel &kernel);
 
@@ -35,6 +39,9 @@ void validate(const KernelSpec &spec);
 /// Normalizes the target and schedule, and resets the fields that the kernel does not depend on, so
 /// that specs which mean one kernel compare equal.
 KernelSpec canonical(KernelSpec spec);
+/// The spec that is compiled to serve this one. Its query tokens are rounded up, so that a few
+/// kernels serve every count. All counts of a batch-invariant decode get one kernel.
+KernelSpec roundedUp(KernelSpec spec);
 
 /// How far the shape that `offered` was scheduled for is from the one `wanted`, in doublings of the
 /// batch and of the length. An unknown hint is far from every known one, and nearest the largest.
@@ -61,9 +68,6 @@ inline int bytesOf(ElementType type) { return bitsOf(type) / 8; }
 inline bool isFp8(ElementType type) {
   return type == ElementType::FP8 || type == ElementType::FP8Fnuz;
 }
-
-inline constexpr int mxBlock = 32;   ///< Values that share one mxfp4 scale.
-inline constexpr int fp8Block = 128; ///< Values that share one fp8_block scale.
 
 } // namespace mla
 

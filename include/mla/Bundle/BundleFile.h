@@ -7,9 +7,6 @@
 
 namespace mla {
 
-/// Continues the CRC-32 `before` over more bytes.
-uint32_t extendCrc32(uint32_t before, std::string_view bytes);
-
 class OpenFile {
 public:
   explicit OpenFile(const std::string &path);

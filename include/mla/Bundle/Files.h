@@ -16,8 +16,8 @@ std::string readFile(const std::string &path, size_t limit);
 /// all of the new. A device or pipe, such as /dev/stdout, is written in place.
 void replaceFile(const std::string &path, std::string_view contents, unsigned mode = 0666);
 
-/// The CRC-32 of zlib and PNG.
-uint32_t crc32(std::string_view bytes);
+/// zlib's CRC-32, continued from that of the bytes `before`.
+uint32_t crc32(std::string_view bytes, uint32_t before = 0);
 
 /// Refuses JSON nested more deeply than `limit`, before a parser spends memory on it.
 void checkJsonDepth(std::string_view text, int limit, std::string_view what);

@@ -11,7 +11,7 @@
 
 namespace mla {
 
-inline constexpr int tuningVersion = 1;
+inline constexpr int tuningVersion = 2;
 inline constexpr size_t maxTuningBytes = 16 << 20;
 
 struct TuningEntry {
@@ -30,8 +30,8 @@ public:
   void add(const TuningEntry &entry);
   void add(const TuningTable &table);
 
-  /// The entry for the operation of a canonical `spec` whose shape is nearest its hints, if one is
-  /// within a doubling of them.
+  /// The entry for a canonical `spec` whose shape is nearest its hints, if one is within a doubling
+  /// of them. If its own operation has none, that of another which the same schedule suits serves.
   const TuningEntry *find(const KernelSpec &spec) const;
   /// `spec` with the table's schedule, unless it has overrides of its own or the table has none.
   KernelSpec apply(KernelSpec spec) const;

@@ -42,7 +42,7 @@ public:
   std::vector<std::string> bundledSchedules(const KernelSpec &spec);
 
   /// The kernel for a canonical spec: from a bundle, the disk cache or the compiler, in that order.
-  /// With `moreQueries`, one that was bundled for more query tokens may serve.
+  /// Its query tokens may be rounded up. With `moreQueries`, a bundled one for any more may serve.
   LoadedKernel load(const KernelSpec &spec, bool moreQueries = false);
 
 private:
@@ -51,6 +51,13 @@ private:
     std::shared_ptr<const Kernel> kernel;
     const char *origin = nullptr;
   };
+
+  /// How far a bundled kernel may be from the one that would be compiled.
+  struct Leeway {
+    bool moreQueries;
+    bool isLastResort; ///< There is no compiler, so any that is right will do.
+  };
+  static bool serves(const Kernel &kernel, KernelSpec spec, Leeway leeway);
 
   /// Kernels and tuning tables from one source.
   struct Shelf {
@@ -65,7 +72,7 @@ private:
     TuningTable tuning;
 
     void add(std::vector<Kernel> more, const std::string &target);
-    std::shared_ptr<const Kernel> find(const KernelSpec &spec, bool moreQueries);
+    std::shared_ptr<const Kernel> find(const KernelSpec &spec, Leeway leeway);
   };
 
   Shelf openShipped() const;

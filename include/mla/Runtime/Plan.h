@@ -19,6 +19,9 @@ struct mlac_plan {
 
 protected:
   void describe(int workgroups);
+  /// Refuses a scale that came as a value, if the kernel is too old to take one.
+  void checkScaleValue(const char *name, const mla::KernelArguments &arguments,
+                       void *const &pointer, const float &value) const;
 };
 
 namespace mla {
@@ -41,11 +44,16 @@ public:
   KernelArguments bind(const mlac_decode_args &args) const;
 
 private:
-  void bindBatch(const mlac_decode_args &args, KernelArguments &arguments) const;
+  void bindQuery(const mlac_decode_args &args, KernelArguments &arguments) const;
+  void bindCaches(const mlac_decode_args &args, KernelArguments &arguments) const;
+  void bindSequences(const mlac_decode_args &args, KernelArguments &arguments) const;
+  void bindQueryCounts(const mlac_decode_args &args, KernelArguments &arguments) const;
+  void bindMasks(const mlac_decode_args &args, KernelArguments &arguments) const;
+  int gridFor(int queries, int64_t batch) const;
 
+  CacheShape cache, extraCache;
   bool ragged;
-  int grid;
-  bool gridIsFixed;
+  int fixedGrid;       ///< 0 if it follows the batch.
   size_t counterBytes; ///< At the end of the workspace.
   Handle zeros;        ///< What stands in for an empty tensor.
 };
@@ -62,6 +70,9 @@ public:
   static constexpr const char *maker = "mlac_plan_append";
   AppendPlan(Context &context, const mlac_append_desc &desc);
   void run(const mlac_append_args &args) const;
+
+private:
+  CacheShape cache;
 };
 
 class QuantizePlan : public mlac_plan {

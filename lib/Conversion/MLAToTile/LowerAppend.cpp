@@ -1,4 +1,5 @@
-// Writes new tokens to their slots: each part of a format in turn, with its scales.
+// Writes new tokens to their slots: each part of a format in turn, with its scales, and then zeros
+// for its padding.
 
 #include "mla/Bundle/Bundle.h"
 #include "mla/Dialect/MLA/Decode.h"
@@ -34,6 +35,9 @@ public:
       for (const char *name : {"latent", "tail", "rotary"})
         if (const CachePart *part = parts.find(name))
           append(*part);
+      CacheShape shape(type.getFormat(), type.getLatent(), type.getRotary(), type.getPageSize());
+      pad(/*isAside=*/false, shape.usedBytes, shape.rowBytes);
+      pad(/*isAside=*/true, shape.usedAsideBytes, shape.asideBytes);
       return Exprs{};
     });
   }
@@ -76,8 +80,11 @@ private:
     Expr largest = (values.bitcast(word) & INT32_MAX)
                        .reduce(Combiner::Max, {tokens, scales.columns / format.scaleCopies});
     largest = max(largest, bitsOfF32(format.leastMagnitude));
+    Expr isFinite = largest < nanScale << f32MantissaBits;
+    double goal = format.largestValue ? format.largestValue : largestOf(element);
     if (scales.type != ElementType::E8M0) {
-      Expr scale = largest.bitcast(b.getF32Type()) / largestOf(element);
+      Expr scale = select(isFinite, largest.bitcast(b.getF32Type()) / goal,
+                          std::numeric_limits<double>::quiet_NaN());
       double least = scaleType.isF32()
                          ? smallestScale
                          : APFloat::getSmallest(cast<FloatType>(scaleType).getFloatSemantics())
@@ -87,22 +94,29 @@ private:
       return values / scale.toF32();
     }
     // The least power of two that brings the block within the type's range.
-    int top = bitsOfF32(largestOf(element)),
-        roundUp = (1 << f32MantissaBits) - 1 - top % (1 << f32MantissaBits);
+    int top = bitsOfF32(goal), roundUp = (1 << f32MantissaBits) - 1 - top % (1 << f32MantissaBits);
     Expr exponent =
         max(((largest + roundUp) >> f32MantissaBits) - ((top >> f32MantissaBits) - f32Bias), 0);
-    Expr isFinite = largest < nanScale << f32MantissaBits;
     storeScales(select(isFinite, exponent, nanScale).to(b.getI8Type()));
     return values * ((2 * f32Bias - exponent) << f32MantissaBits).bitcast(b.getF32Type());
   }
 
-  void store(const CachePart &part, Expr values) {
+  void pad(bool isAside, int start, int end, Expr mask = {}) {
+    if (start >= end)
+      return;
+    int count = end - start, columns = ceilPowerOfTwo(count);
+    CachePart padding{"", ElementType::E8M0, count, columns, start, 1, isAside, 0};
+    store(padding, b.constant(b.getI8Type(), 0).broadcast({tokens, columns}),
+          both(b.iota({1, columns}) < count, mask));
+  }
+
+  void store(const CachePart &part, Expr values, Expr mask = {}) {
     Expr offsets = (slot / type.getPageSize()).toI64() *
                    cache[part.isAside ? Property::ScalePageStride : Property::PageStride];
     offsets = offsets + (slot % type.getPageSize()).toI64() *
                             cache[part.isAside ? Property::ScaleStride : Property::TokenStride];
     Expr base = advance(part.isAside ? cache[Property::Scale] : cache.address(), part.offset);
-    b.store({base, offsets, isStored, {}, part.width, part.alignment}, values);
+    b.store({base, offsets, both(isStored, mask), {}, part.width, part.alignment}, values);
   }
 };
 

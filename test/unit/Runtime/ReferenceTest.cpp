@@ -54,7 +54,7 @@ TEST(Numbers, Mxfp4HasTheEvenValueInTheLowNibble) {
   scales[1] = 129;
   scales[17] = 255;
   std::vector<double> values(576);
-  decodeRow({.kvFormat = KvFormat::MXFP4}, row.data(), scales.data(), 7, values);
+  decodeRow({KvFormat::MXFP4, 512, 64, 1}, row.data(), scales.data(), 7, values);
   EXPECT_EQ(values[32], 0.5 * 4);
   EXPECT_EQ(values[33], -6 * 4);
   EXPECT_TRUE(std::isnan(values[575]));
@@ -66,7 +66,7 @@ TEST(Numbers, AnFp8BlockRowIsValuesThenScalesThenRotary) {
   storeValue(F32, &row[512], 1, 0.5);
   storeValue(BF16, &row[528], 63, -7);
   std::vector<double> values(576);
-  decodeRow({.kvFormat = KvFormat::FP8Block}, row.data(), nullptr, 7, values);
+  decodeRow({KvFormat::FP8Block, 512, 64, 1}, row.data(), nullptr, 7, values);
   EXPECT_EQ(values[128], 1.5);
   EXPECT_EQ(values[575], -7);
 }
@@ -192,7 +192,7 @@ double lossOf(KvFormat format, double logitSpread) {
 
 TEST(Numbers, ABlockOfZerosHasAScaleAboveZero) {
   std::vector<uint8_t> row(656, 0xFF);
-  encodeRow({.kvFormat = KvFormat::FP8Block}, std::vector(576, 0.0), 1, row.data(), nullptr);
+  encodeRow({KvFormat::FP8Block, 512, 64, 1}, std::vector(576, 0.0), 1, row.data(), nullptr);
   EXPECT_EQ(row[0], 0);
   EXPECT_GT(loadValue(F32, &row[512], 0), 0);
 }

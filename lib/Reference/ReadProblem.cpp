@@ -1,23 +1,22 @@
-// Problems to and from safetensors files, in the forms that PyTorch and numpy save.
+// Problems from safetensors files, in the forms that PyTorch and numpy save.
 
-#include "Arguments.h"
+#include "CacheFile.h"
 #include "mla/Bundle/Files.h"
 #include "mla/Reference/Numbers.h"
-#include "mla/Reference/Problem.h"
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <climits>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <utility>
 
 namespace mla {
 namespace {
 
-constexpr int defaultRotary = 64, maxQueries = 128;
+constexpr int defaultRotary = 64;
 
 int narrow(int64_t value) { return std::clamp<int64_t>(value, INT_MIN, INT_MAX); }
 
@@ -33,18 +32,39 @@ T valueOf(const Scalar &given) {
     return given.real();
 }
 
+/// Drops axes of one entry until `rank` are left, as the C API does.
+void dropUnitAxes(NamedTensor &tensor, size_t rank) {
+  std::vector<int64_t> &shape = tensor.shape;
+  for (int axis = std::ssize(shape) - (rank == 1 ? 1 : 2); axis >= 0 && shape.size() > rank; --axis)
+    if (shape[axis] == 1)
+      shape.erase(shape.begin() + axis);
+}
+
+/// With one more axis than `rank`, the first two are [batch, queries].
+NamedTensor byToken(NamedTensor tensor, size_t rank) {
+  if (tensor.shape.size() == rank + 1) {
+    tensor.shape[1] *= tensor.shape[0];
+    tensor.shape.erase(tensor.shape.begin());
+  }
+  return tensor;
+}
+
 class Reader {
 public:
-  explicit Reader(std::istream &stream) : file(stream) {}
+  Reader(std::istream &stream, std::string target) : file(stream), target(std::move(target)) {}
 
   Problem read() {
-    NamedTensor q = need("q");
-    readWidths(q);
-    readCache();
+    NamedTensor q = readQuery();
+    readCache(file, "", clues(), problem);
+    spec.kvFormat = problem.shape.format;
+    spec.pageSize = storedPageSize = problem.shape.pageSize;
     readQueryType(q);
     problem.q = std::move(q.bytes);
     const char *places = readSequences();
+    problem.shape.pageSize = spec.pageSize;
     readQueryCounts();
+    readMasks();
+    readShard();
     readOptions();
     checkRestatements();
     file.finish(places);
@@ -53,19 +73,7 @@ public:
   }
 
 private:
-  NamedTensor need(const char *name, std::string_view why = "") {
-    auto tensor = file.tensor(name);
-    if (!tensor)
-      reject("the tensor ", name, " is missing", why.empty() ? "" : "; ", why);
-    return std::move(*tensor);
-  }
-
-  float needScale(const char *name, const char *why) {
-    auto scale = file.scalar(name);
-    if (!scale)
-      reject("the tensor ", name, " is missing; ", why);
-    return scale->real();
-  }
+  FormatClues clues() const { return {target, spec.latent, spec.rotary}; }
 
   /// Sets `value` to the argument, if the file has it.
   template <typename T>
@@ -92,8 +100,9 @@ private:
   }
 
   /// An I64 beyond I32's range saturates, and so stays negative or past any cache.
-  static std::vector<int32_t> integers(const NamedTensor &tensor, size_t rank, int64_t least,
+  static std::vector<int32_t> integers(NamedTensor tensor, size_t rank, int64_t least,
                                        std::string_view shape) {
+    dropUnitAxes(tensor, rank);
     if ((tensor.dtype != "I32" && tensor.dtype != "I64") || tensor.shape.size() != rank ||
         tensor.shape[0] < least)
       tensor.mustBe(concat("I32 or I64 ", shape));
@@ -114,14 +123,45 @@ private:
     return integers(tensor, 1, least, concat("[", least, "]"));
   }
 
-  void readWidths(const NamedTensor &q) {
-    if (q.shape.size() != 3)
-      q.mustBe("[tokens, heads, width]");
+  /// Gives Q as [tokens, heads, width], whatever its form in the file.
+  NamedTensor readQuery() {
+    NamedTensor q = file.need("q");
+    if (q.shape.size() != 3 && q.shape.size() != 4)
+      q.mustBe("[tokens, heads, width] or [batch, queries, heads, width]");
+    problem.queryAxis = q.shape.size() == 4 ? q.shape[1] : 0;
+    std::optional<int> rotaryWidth;
+    if (auto rotary = file.tensor("q_rotary")) {
+      if (rotary->dtype != q.dtype || rotary->shape.size() != q.shape.size() ||
+          !std::equal(q.shape.begin(), q.shape.end() - 1, rotary->shape.begin()))
+        rotary->mustBe(concat("as ", q.name, ", ", q.describe(), ", but for its width"));
+      rotaryWidth = narrow(rotary->shape.back());
+      join(q, *rotary);
+    }
+    q = byToken(std::move(q), 3);
+    readWidths(q, rotaryWidth);
+    return q;
+  }
+
+  static void join(NamedTensor &q, const NamedTensor &rotary) {
+    std::vector<uint8_t> bytes;
+    int64_t rows = q.shape.back() ? q.elements() / q.shape.back() : 0;
+    for (int64_t row = 0; row < rows; ++row)
+      for (const NamedTensor *part : {&std::as_const(q), &rotary}) {
+        int64_t size = std::ssize(part->bytes) / rows;
+        bytes.insert(bytes.end(), part->bytes.begin() + row * size,
+                     part->bytes.begin() + (row + 1) * size);
+      }
+    q.bytes = std::move(bytes);
+    q.shape.back() += rotary.shape.back();
+  }
+
+  void readWidths(const NamedTensor &q, std::optional<int> rotaryWidth) {
     problem.tokens = q.shape[0];
     spec.heads = narrow(q.shape[1]);
     int64_t width = narrow(q.shape[2]);
-    spec.rotary = defaultRotary;
-    bool hasLatent = read("latent", spec.latent), hasRotary = read("rotary", spec.rotary);
+    spec.rotary = rotaryWidth ? restated("rotary", *rotaryWidth) : defaultRotary;
+    bool hasLatent = read("latent", spec.latent);
+    bool hasRotary = rotaryWidth || read("rotary", spec.rotary);
     if (!hasLatent)
       spec.latent = narrow(width - spec.rotary);
     else if (!hasRotary)
@@ -137,80 +177,6 @@ private:
     } catch (const Error &error) {
       reject(q.name, " is ", q.describe(), ", so ", error.what());
     }
-  }
-
-  static std::vector<KvFormat> formatsOfType(const NamedTensor &kv) {
-    using enum KvFormat;
-    static const std::map<std::string, std::vector<KvFormat>> formats{
-        {"BF16", {BF16}},
-        {"F16", {F16}},
-        {"F8_E4M3", {FP8, FP8Block}},
-        {"F8_E4M3FNUZ", {FP8Fnuz}},
-        {"F4", {MXFP4}},
-        {"U8", {FP8, FP8Fnuz, MXFP4, FP8Block}},
-        {"I8", {FP8, FP8Fnuz, MXFP4, FP8Block}}};
-    auto found = formats.find(kv.dtype);
-    if (found == formats.end())
-      kv.mustBe("of type BF16, F16, F8_E4M3, F8_E4M3FNUZ, F4 or U8");
-    return found->second;
-  }
-
-  void readCacheFormat(const NamedTensor &kv) {
-    std::vector<KvFormat> formats = formatsOfType(kv);
-    auto named = file.scalar("kv_format");
-    if (named) {
-      auto format = parseName<KvFormat>(named->text, named->name);
-      if (std::ranges::count(formats, format) == 0)
-        reject(named->name, " is ", nameOf(format), ", which a kv of type ", kv.dtype,
-               " cannot hold");
-      formats = {format};
-    } else if (spec.latent != 4 * fp8Block) {
-      std::erase(formats, KvFormat::FP8Block);
-    }
-    std::string widths;
-    std::erase_if(formats, [&](KvFormat format) {
-      int bytes = rowBytes(format, spec.latent, spec.rotary);
-      int width = kv.dtype == "F4" ? bytes * 2 : bytes / bytesOf(elementOf(format));
-      widths += concat(widths.empty() ? "" : " or ", width, " for ", nameOf(format));
-      return width != kv.shape.back();
-    });
-    if (formats.empty())
-      reject(kv.name, " is ", kv.describe(), "; to match q, its width must be ", widths);
-    if (formats.size() > 1)
-      reject(kv.name, " is ", kv.describe(),
-             ", which may be fp8 or fp8_fnuz; the metadata's kv_format must say which");
-    spec.kvFormat = formats[0];
-    if (named || spec.kvFormat != KvFormat::FP8Block)
-      return;
-    if (spec.rotary == 0)
-      reject(kv.name, " is ", kv.describe(),
-             ", whose rows may end in four f32 scales, or in DeepSeek-V4.1's 16 E8M0, which mlac "
-             "does not read; only for the first, set the metadata's kv_format to fp8_block");
-    problem.encodingIsAssumed = kv.dtype != dtypeName(ElementType::FP8);
-  }
-
-  void readCache() {
-    NamedTensor kv = need("kv");
-    size_t rank = kv.shape.size();
-    if (rank < 2 || rank > 4 || (rank == 4 && kv.shape[2] != 1))
-      kv.mustBe("[pages, page_size, width], [pages, page_size, 1, width] or [tokens, width]");
-    readCacheFormat(kv);
-    spec.pageSize = storedPageSize = rank > 2 ? narrow(kv.shape[1]) : 1;
-    problem.kv = std::move(kv.bytes);
-    problem.slots = problem.storedRows();
-
-    if (hasTensorScale(spec.kvFormat))
-      problem.kvScale = needScale("kv_scale", "an fp8 cache needs it");
-    if (spec.kvFormat != KvFormat::MXFP4)
-      return file.skip("kv_scale");
-    NamedTensor scales = need("kv_scale", "an mxfp4 cache needs it");
-    int blocks = problem.width() / mxBlock;
-    if ((scales.dtype != "U8" && scales.dtype != "F8_E8M0") || scales.shape.size() < 2 ||
-        scales.shape.back() < blocks || scales.elements() / scales.shape.back() < problem.slots)
-      scales.mustBe(concat("U8 or F8_E8M0 [at least ", problem.slots, ", at least ", blocks, "]"));
-    problem.scaleColumns = scales.shape.back();
-    problem.blockScales = std::move(scales.bytes);
-    problem.blockScales.resize(problem.slots * problem.scaleColumns);
   }
 
   ElementType queryType(const NamedTensor &q) {
@@ -232,14 +198,41 @@ private:
     read("out_dtype", spec.outputType);
     read("static_scale", spec.staticScale);
     if (isFp8(spec.inputType) || spec.staticScale)
-      problem.qScale = needScale("q_scale", "an 8-bit q or a static scale needs it");
+      problem.qScale = file.needScale("q_scale", "an 8-bit q or a static scale needs it");
     file.skip("q_scale");
   }
 
-  void readTable(const NamedTensor &table, int64_t rows, const char *columns) {
-    problem.indices = integers(table, 2, rows, concat("[", rows, ", ", columns, "]"));
-    problem.tableRows = table.shape[0];
-    problem.tableColumns = table.shape[1];
+  static void readTable(NamedTensor table, int64_t rows, const char *columns, Source &source) {
+    dropUnitAxes(table, 2);
+    source.indices = integers(table, 2, rows, concat("[", rows, ", ", columns, "]"));
+    source.tableRows = table.shape[0];
+    source.tableColumns = table.shape[1];
+  }
+
+  void readSlots(NamedTensor table, const std::optional<NamedTensor> &lengths,
+                 Source &source) const {
+    dropUnitAxes(table, 3);
+    readTable(byToken(std::move(table), 2), problem.tokens, "k", source);
+    if (!lengths)
+      return;
+    // Beside a Q with a batch axis, a vector has a length for each sequence.
+    int64_t sharers = lengths->shape.size() == 1 ? std::max<int64_t>(problem.queryAxis, 1) : 1;
+    std::vector<int32_t> given =
+        list(problem.queryAxis ? byToken(*lengths, 1) : *lengths, problem.tokens / sharers);
+    for (int64_t token = 0; token < problem.tokens; ++token)
+      source.lengths.push_back(given[token / sharers]);
+  }
+
+  void readExtraCache() {
+    if (!file.hasRows("extra_kv") && !file.hasRows("extra_sparse_indices"))
+      return;
+    readCache(file, "extra_", clues(), problem.extra);
+    spec.extraKvFormat = problem.extra.shape.format;
+    spec.extraPageSize = problem.extra.shape.pageSize;
+    if (spec.extraPageSize == 0)
+      reject("extra_kv has pages of no tokens");
+    readSlots(file.need("extra_sparse_indices", "a second cache needs it"),
+              file.tensor("extra_kv_lens"), problem.extra);
   }
 
   /// Returns the name of the tensor that says where the tokens are.
@@ -254,9 +247,8 @@ private:
 
     if (sparse) {
       spec.indexing = Indexing::Sparse;
-      readTable(*sparse, problem.tokens, "k");
-      if (lengths)
-        problem.lengths = list(*lengths, problem.tokens);
+      readSlots(*sparse, lengths, problem);
+      readExtraCache();
       return "sparse_indices";
     }
     if (table) {
@@ -264,11 +256,11 @@ private:
       if (!lengths)
         reject("the tensor kv_lens is missing; a block table needs it");
       problem.lengths = integers(*lengths, 1, 0, "[batch]");
-      readTable(*table, problem.batch(), "pages");
+      readTable(*table, problem.batch(), "pages", problem);
       return "block_table";
     }
 
-    problem.kvIndptr = integers(need("kv_indptr"), 1, 1, "[batch + 1]");
+    problem.kvIndptr = integers(file.need("kv_indptr"), 1, 1, "[batch + 1]");
     if (pages)
       readPageList(*pages);
     else
@@ -304,6 +296,8 @@ private:
     int64_t batch = problem.batch();
     bool hasLimit = read("max_queries", spec.maxQueries);
     auto starts = file.tensor("qo_indptr");
+    if (!starts && problem.queryAxis > 0 && (!hasLimit || problem.queryAxis < spec.maxQueries))
+      spec.maxQueries = narrow(problem.queryAxis);
     if (!starts && problem.tokens != batch * spec.maxQueries)
       reject("q has ", problem.tokens, " tokens for ", batch,
              " sequences; without qo_indptr it must have max_queries, ", spec.maxQueries,
@@ -314,7 +308,48 @@ private:
     // A count above the limit is left for the checked mode to name.
     for (int64_t i = 0; i < batch && !hasLimit; ++i)
       spec.maxQueries = std::clamp<int64_t>(int64_t{problem.qoIndptr[i + 1]} - problem.qoIndptr[i],
-                                            spec.maxQueries, maxQueries);
+                                            spec.maxQueries, maxQueryTokens);
+  }
+
+  void readMasks() {
+    // Peers turn a window off with -1.
+    spec.window = read("window", problem.window) && problem.window != -1 && problem.window != 0;
+    problem.window = spec.window ? problem.window : 0;
+    if (auto given = file.tensor("tree_mask")) {
+      NamedTensor marks = byToken(*given, 2);
+      if ((marks.dtype != "BOOL" && marks.dtype != "U8") || marks.shape.size() != 2 ||
+          marks.shape[0] < problem.tokens)
+        given->mustBe(concat("BOOL [", problem.tokens, ", queries]"));
+      spec.treeMask = true;
+      problem.treeColumns = marks.shape[1];
+      problem.treeMask = std::move(marks.bytes);
+      problem.treeMask.resize(problem.tokens * problem.treeColumns);
+    }
+    for (auto [name, text] : {std::pair("score_mod", &spec.scoreMod), {"mask_mod", &spec.maskMod}})
+      if (auto function = file.scalar(name))
+        *text = function->text;
+  }
+
+  void readShard() {
+    auto lengths = file.tensor("global_lens"), starts = file.tensor("g_kv_indptr");
+    read("cp_world_size", problem.worldSize);
+    read("cp_rank", problem.rank);
+    read("cp_interleave", problem.interleave);
+    spec.contextParallel = lengths || starts;
+    restated<bool>("is_cp_round_robin", problem.worldSize > 1, spec.contextParallel);
+    if (lengths && starts)
+      reject("give only one of global_lens and g_kv_indptr");
+    if (!spec.contextParallel && (problem.worldSize != 1 || problem.rank != 0))
+      reject("the tensor global_lens is missing; cp_world_size and cp_rank need it");
+    if (problem.interleave < 1)
+      reject("cp_interleave is ", problem.interleave, "; it must be at least 1");
+    if (lengths)
+      problem.globalLengths = list(*lengths, problem.batch());
+    if (starts) {
+      std::vector<int32_t> ends = list(*starts, problem.batch() + 1);
+      for (int64_t i = 0; i < problem.batch(); ++i)
+        problem.globalLengths.push_back(narrow(int64_t{ends[i + 1]} - ends[i]));
+    }
   }
 
   void readOptions() {
@@ -325,6 +360,7 @@ private:
     read("causal", spec.causal);
     read("precision", spec.precision);
     read("batch_invariant", spec.batchInvariant);
+    read("wide_indices", spec.wideIndices);
     if (auto variant = file.scalar("variant"))
       spec.variant = variant->text;
     problem.setHints();
@@ -355,41 +391,29 @@ private:
     bool isSparse = spec.indexing == Indexing::Sparse;
     restated("heads", spec.heads);
     restated<int>("page_size", storedPageSize, spec.pageSize);
+    restated("extra_page_size", spec.extraPageSize);
     restated("indexing", spec.indexing);
     restated("is_sparse", isSparse);
     restated<int>("topk", isSparse ? narrow(problem.tableColumns) : -1, -1);
     // FlashMLA's dense fp8 decode is called with either value.
-    restated<bool>("is_fp8_kvcache", spec.kvFormat == KvFormat::FP8Block,
-                   spec.kvFormat == KvFormat::FP8Block || hasTensorScale(spec.kvFormat));
+    bool isQuantized = bitsOf(elementOf(spec.kvFormat)) < 16;
+    restated<bool>("is_fp8_kvcache", isQuantized && !hasTensorScale(spec.kvFormat), isQuantized);
   }
 
   Arguments file;
+  const std::string target;
   Problem problem;
   KernelSpec &spec = problem.spec;
   int storedPageSize = 1;
 };
 
-template <typename T>
-HostTensor tensorOf(const char *dtype, std::vector<int64_t> shape, const std::vector<T> &values) {
-  auto *bytes = reinterpret_cast<const uint8_t *>(values.data());
-  return {dtype, std::move(shape), {bytes, bytes + values.size() * sizeof(T)}};
-}
-
-std::string exactText(float value) {
-  char text[32];
-  return {text, std::to_chars(text, std::end(text), double{value}).ptr};
-}
-
 } // namespace
 
-const char *dtypeName(ElementType type) {
-  constexpr const char *names[] = {"BF16", "F16", "F8_E4M3", "F8_E4M3FNUZ", "F32"};
-  return names[static_cast<int>(type)];
+Problem readProblem(std::istream &stream, const std::string &target) {
+  return Reader(stream, target).read();
 }
 
-Problem readProblem(std::istream &stream) { return Reader(stream).read(); }
-
-Problem readProblemFile(const std::string &path) {
+Problem readProblemFile(const std::string &path, const std::string &target) {
   std::error_code code;
   if (!std::filesystem::is_regular_file(path, code))
     fail(MLAC_IO_ERROR, "cannot read ", path, ": ", code ? code.message() : "not a regular file");
@@ -397,66 +421,10 @@ Problem readProblemFile(const std::string &path) {
   if (!stream)
     fail(MLAC_IO_ERROR, "cannot read ", path, ": ", std::generic_category().message(errno));
   try {
-    return readProblem(stream);
+    return readProblem(stream, target);
   } catch (const Error &error) {
     fail(error.status(), path, ": ", error.what());
   }
-}
-
-std::string writeProblem(const Problem &problem) {
-  const KernelSpec &spec = problem.spec;
-  if (problem.storedRows() != problem.slots)
-    reject("a cache that repeats its rows cannot be saved");
-  std::map<std::string, HostTensor> tensors;
-  auto addList = [&](const char *name, const std::vector<int32_t> &values) {
-    tensors[name] = tensorOf("I32", {std::ssize(values)}, values);
-  };
-
-  tensors["q"] =
-      tensorOf(dtypeName(spec.inputType), {problem.tokens, spec.heads, problem.width()}, problem.q);
-  tensors["q_scale"] = tensorOf("F32", {1}, std::vector{problem.qScale});
-  bool isBytes = spec.kvFormat == KvFormat::MXFP4 || spec.kvFormat == KvFormat::FP8Block;
-  ElementType element = elementOf(spec.kvFormat);
-  tensors["kv"] = tensorOf(
-      isBytes ? "U8" : dtypeName(element),
-      {problem.slots / spec.pageSize, spec.pageSize, problem.bytesPerRow() / bytesOf(element)},
-      problem.kv);
-  tensors["kv_scale"] =
-      spec.kvFormat == KvFormat::MXFP4
-          ? tensorOf("U8", {problem.slots, problem.scaleColumns}, problem.blockScales)
-          : tensorOf("F32", {1}, std::vector{problem.kvScale});
-
-  std::vector<int32_t> starts;
-  for (int64_t i = 0; i <= problem.batch(); ++i)
-    starts.push_back(problem.firstQuery(i));
-  addList("qo_indptr", starts);
-  if (spec.indexing == Indexing::Sparse || spec.indexing == Indexing::BlockTable) {
-    tensors[spec.indexing == Indexing::Sparse ? "sparse_indices" : "block_table"] =
-        tensorOf("I32", {problem.tableRows, problem.tableColumns}, problem.indices);
-    if (spec.indexing == Indexing::BlockTable || !problem.lengths.empty())
-      addList("kv_lens", problem.lengths);
-  } else {
-    addList("kv_indptr", problem.kvIndptr);
-  }
-  if (spec.indexing == Indexing::PageList) {
-    addList("kv_indices", problem.indices);
-    addList("kv_last_page_len", problem.lastPageLen);
-  }
-  if (spec.sinks)
-    tensors["sinks"] = tensorOf("F32", {spec.heads}, problem.sinks);
-
-  auto truth = [](bool value) { return value ? "true" : "false"; };
-  return writeTensorFile(tensors, {{"kv_format", nameOf(spec.kvFormat)},
-                                   {"latent", std::to_string(spec.latent)},
-                                   {"sm_scale", exactText(problem.smScale)},
-                                   {"soft_cap", exactText(problem.softCap)},
-                                   {"max_queries", std::to_string(spec.maxQueries)},
-                                   {"out_dtype", nameOf(spec.outputType)},
-                                   {"precision", nameOf(spec.precision)},
-                                   {"variant", spec.variant},
-                                   {"causal", truth(spec.causal)},
-                                   {"static_scale", truth(spec.staticScale)},
-                                   {"batch_invariant", truth(spec.batchInvariant)}});
 }
 
 } // namespace mla
