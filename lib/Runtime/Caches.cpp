@@ -70,6 +70,7 @@ void bindCache(const CacheShape &shape, const CacheTensors &given, CacheArgument
     if (bytes != shape.rowBytes && (bytes != shape.paddedBytes || bytes == 0))
       kv.hasSize(kv.rank - 1, shape.rowBytes / kv.elementBytes, widthMeaning);
     kv.hasRows(vectorAlignment);
+    arguments.rowBytes = bytes;
   }
   kv.hasNoOverlap();
   if (rows.slots > INT_MAX)

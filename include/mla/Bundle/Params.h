@@ -49,6 +49,7 @@
   X(Pages, pages, "pages", I32, "its pages; packed tokens have pages of 1") \
   X(PageStride, pageStride, "page_stride", I64, "the bytes from a page to the next") \
   X(TokenStride, tokenStride, "token_stride", I64, "from a token's row to the next; below 2³¹ over a page, and below 2²³") \
+  X(RowBytes, rowBytes, "row_bytes", I32, "the bytes of a token's row, with the padding that append zeroes") \
   X(Scale, scale, "scale", Pointer, "the one f32 that scales it, or null; or else its first token's second row") \
   X(ScaleValue, scaleValue, "scale_value", F32, "that one scale, if `scale` is null") \
   X(ScaleStride, scaleStride, "scale_stride", I64, "the bytes from a token's second row to the next, within the same limits") \

@@ -38,6 +38,9 @@ public:
       CacheShape shape(type.getFormat(), type.getLatent(), type.getRotary(), type.getPageSize());
       pad(/*isAside=*/false, shape.usedBytes, shape.rowBytes);
       pad(/*isAside=*/true, shape.usedAsideBytes, shape.asideBytes);
+      if (shape.paddedBytes)
+        pad(/*isAside=*/false, shape.rowBytes, shape.paddedBytes,
+            cache[Property::RowBytes] > shape.rowBytes);
       return Exprs{};
     });
   }
