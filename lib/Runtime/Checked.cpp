@@ -169,14 +169,15 @@ private:
   }
 
   void checkSlots(const std::string &prefix, const BatchArguments &own, int64_t slots) const {
-    Entries lengths(device, prefix + "lengths", own.lengths, own.lengths ? own.size : 0,
+    Entries lengths(device, prefix + "lengths", own.lengths,
+                    own.lengths ? own.size / own.tokensPerLength : 0,
                     own.wide & wideBit(Property::Lengths));
     Entries table = Entries::table(device, prefix + "indices", own);
     std::string meaning = concat("a slot of ", prefix, "kv");
     for (int64_t i = 0; i < own.size; ++i) {
       int64_t length = own.indicesSize;
       if (own.lengths)
-        length = lengths.within(i, 0, length, lengthMeaning);
+        length = lengths.within(i / own.tokensPerLength, 0, length, lengthMeaning);
       checkLength(i, length, 1);
       for (int64_t column = 0; column < length; ++column)
         table.indexBelow(i, column, slots, meaning);

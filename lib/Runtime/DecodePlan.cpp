@@ -59,7 +59,7 @@ struct SparseTensors {
 void bindSlots(const KernelSpec &spec, const SparseTensors &given, int64_t tokens, int64_t queries,
                BatchArguments &batch) {
   batch.size = tokens;
-  batch.maxQueries = 1;
+  batch.maxQueries = batch.tokensPerLength = 1;
   Operand table =
       indexOperand(spec, given.indicesName, given.indices, batch.wide, wideBit(Property::Indices));
   table.withoutUnitAxes(3).withTokens(2).hasRank(2, "[tokens, k]");
@@ -70,8 +70,11 @@ void bindSlots(const KernelSpec &spec, const SparseTensors &given, int64_t token
       indexOperand(spec, given.lengthsName, given.lengths, batch.wide, wideBit(Property::Lengths));
   if (queries > 0 && lengths.rank == 2 && lengths.size(1) == queries)
     lengths.withTokens(1);
-  lengths.withoutUnitAxes(1).hasRank(1, "[tokens]").isDense();
-  batch.lengths = lengths.hasAtLeast(0, tokens, "the tokens of q").data;
+  else if (queries > 0)
+    batch.tokensPerLength = queries;
+  lengths.withoutUnitAxes(1).hasRank(1, queries ? "[batch]" : "[tokens]").isDense();
+  const char *meaning = batch.tokensPerLength > 1 ? "the batch" : "the tokens of q";
+  batch.lengths = lengths.hasAtLeast(0, tokens / batch.tokensPerLength, meaning).data;
 }
 
 } // namespace
@@ -164,6 +167,9 @@ void DecodePlan::bindSequences(const mlac_decode_args &args, KernelArguments &ru
     int64_t queries = args.q.rank == 4 ? args.q.shape[1] : 0;
     bindSlots(spec, {"indices", "lengths", args.indices, args.lengths}, run.q.size0, queries,
               batch);
+    if (batch.tokensPerLength > 1 && launcher.takes(run, &batch.lengths) &&
+        !launcher.takes(run, &batch.tokensPerLength))
+      reject("lengths is [batch], but this kernel is of version 1 and needs [batch, queries]");
     if (spec.extraPageSize > 0)
       bindSlots(spec, {"extra_indices", "extra_lengths", args.extra_indices, args.extra_lengths},
                 run.q.size0, queries, run.extraBatch);

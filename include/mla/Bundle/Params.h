@@ -62,7 +62,8 @@
   X(Indices, indices, "indices", Pointer, "a page list, a block table or sparse slots; with no entries, still one readable entry") \
   X(IndicesSize, indicesSize, "indices_size", I32, "the entries of the list, or of a table's row") \
   X(IndicesStride, indicesStride, "indices_stride", I64, "the bytes from a table's row to the next") \
-  X(LastPageLen, lastPageLen, "last_page_len", Pointer, "`[size]`, for a page list with pages above 1")
+  X(LastPageLen, lastPageLen, "last_page_len", Pointer, "`[size]`, for a page list with pages above 1") \
+  X(TokensPerLength, tokensPerLength, "tokens_per_length", I32, "sparse: the query tokens that share an entry of `lengths`")
 #define MLA_SHARD_PROPERTIES(X) \
   X(WorldSize, worldSize, "world_size", I32, "the ranks") \
   X(Rank, rank, "rank", I32, "this one") \

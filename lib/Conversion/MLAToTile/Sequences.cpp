@@ -31,8 +31,8 @@ Sequence::Sequence(const Decode &decode, Expr index, Expr isPresent) {
                                                   : batch[Property::IndicesSize];
     if (spec.indexing == Indexing::Sparse) {
       Expr given = tile::isPresent(batch[Property::Lengths]);
-      own.limit =
-          select(given, clamp(max(read(batch, Property::Lengths, index, given), 0), size), size);
+      Expr length = read(batch, Property::Lengths, index / batch[Property::TokensPerLength], given);
+      own.limit = select(given, clamp(max(length, 0), size), size);
       isValid = both(isValid, own.limit <= maxSequenceTokens);
     } else if (spec.indexing == Indexing::BlockTable) {
       own.limit = read(batch, Property::Lengths, index);
