@@ -72,6 +72,13 @@ const CacheFormat formats[] = {
     {.name = "v41_fp4_paged", .layOut = v41<FP4, FP8, 16, aside>,
      .usedBy = "the second cache beside `v41_paged`", .aliases = "v41_fp4", .latent = 512,
      .rotary = 0, .pagePadding = 256, .aside = CacheFormat::AfterPageRows, .asideAlignment = 16},
+    {.name = "v4_fnuz", .layOut = v4<FP8Fnuz>, .usedBy = "DeepSeek-V4's window in vLLM on gfx942",
+     .aliases = "fp8_ds_mla", .latent = 512, .rotary = 0, .pagePadding = 576,
+     .aside = CacheFormat::AfterPageRows, .asideAlignment = 8, .leastMagnitude = 1e-4,
+     .largestValue = 224},
+    {.name = "v41_fnuz", .layOut = v41<FP8Fnuz, E8M0, 32, !aside>,
+     .usedBy = "DeepSeek-V4.1's window in vLLM on gfx942", .aliases = "fp8_ds_mla", .latent = 512,
+     .rotary = 0, .leastMagnitude = 1e-4, .largestValue = 224},
 };
 // clang-format on
 

@@ -58,6 +58,10 @@ std::vector<Part> partsOf(KvFormat format, int latent, int rotary) {
     return {{FP4, 512, inRow(0), 16, FP8, inRow(256), 0, 6}};
   if (name == "v41_fp4_paged")
     return {{FP4, 512, inRow(0), 16, FP8, inAside(0), 0, 6}};
+  if (name == "v4_fnuz")
+    return {{FP8Fnuz, 448, inRow(0), 64, E8M0, inAside(0), 1e-4, 224}, {BF16, 64, inRow(448)}};
+  if (name == "v41_fnuz")
+    return {{FP8Fnuz, 512, inRow(0), 32, E8M0, inRow(512), 1e-4, 224}};
   fail(MLAC_INTERNAL_ERROR, "the oracle cannot read a cache in ", name);
 }
 
