@@ -1,6 +1,7 @@
 // The lowerings replace memrefs, caches and batches by the pointers, sizes and strides that they
 // need. This pass drops what is left unused, and sorts the rest, so that the ABI is stable.
 
+#include "mla/Dialect/MLA/MLA.h"
 #include "mla/Passes.h"
 
 using namespace mlir;
@@ -16,6 +17,10 @@ struct DropArguments : impl::DropArgumentsBase<DropArguments> {
     func::FuncOp kernel = getOperation();
     if (kernel.isExternal())
       return;
+    // A mask outlives the problem that took it, and would keep its marks in use.
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(kernel.front())))
+      if (isa<MaskInterface>(op) && op.use_empty())
+        op.erase();
     SmallVector<BlockArgument> used;
     for (BlockArgument argument : kernel.getArguments())
       if (!argument.use_empty())

@@ -172,6 +172,8 @@ Product DecodePlan::valueProduct(int index) const {
   for (const TransposingRead &read : target->transposingReads)
     if (read.unitBits >= bits && (bits > 4 || target->transposesFp4))
       run = std::min(run, read.unitBits / bits);
+  // They take whole bytes of every source.
+  run = std::max(run, 8 / bitsOf(sources.back().parts.front().type));
 
   if (schedule.groupProducts) {
     // An instruction must fit the registers that the kernel starts with, and three roles start with
