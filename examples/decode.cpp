@@ -65,7 +65,7 @@ int run(const char *target) {
   store.slots = tensor(slots, MLAC_I32, {tokens});
   store.kv =
       tensor(std::vector<uint8_t>(pages * pageSize * width), MLAC_U8, {pages, pageSize, width});
-  store.kv_scale = tensor(std::vector{0.25f}, MLAC_F32, {1});
+  store.kv_scale_value = 0.25f;
   append.run(store);
 
   // A query of zeros weighs all tokens alike, so the output is their mean, 1.5.
@@ -73,7 +73,7 @@ int run(const char *target) {
   auto step = mlac::make<mlac_decode_args>();
   step.q = tensor(std::vector<uint16_t>(heads * width), MLAC_BF16, {1, heads, width});
   step.kv = store.kv;
-  step.kv_scale = store.kv_scale;
+  step.kv_scale_value = store.kv_scale_value;
   step.kv_indptr = tensor(std::vector<int32_t>{0, 2}, MLAC_I32, {2});
   step.indices = tensor(pageList, MLAC_I32, {2});
   step.last_page_len = tensor(std::vector<int32_t>{tokens - pageSize}, MLAC_I32, {1});

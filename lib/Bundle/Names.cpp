@@ -133,6 +133,9 @@ KvFormat findFormat(std::string_view name, std::string_view argument, const Form
     reject(argument, " is ", quote(name), "; it must be ", listOf(namesOf(KvFormat{})));
   std::ranges::copy_if(called, std::back_inserter(formats),
                        [&](KvFormat format) { return fits(format, clues); });
+  // The caller's own checks say best what is wrong with a named cache.
+  if (formats.empty() && !name.empty())
+    formats = called;
 
   // An engine's name means the chip's own encoding, and engines store no other inside block-scaled
   // rows on the chips that have OCP's. Bytes under one scale could have come from anywhere.
@@ -152,9 +155,8 @@ KvFormat findFormat(std::string_view name, std::string_view argument, const Form
     return formats.front();
 
   if (!name.empty())
-    reject(argument, " is ", quote(name), ", which may mean ",
-           listOfNames(formats.empty() ? called : formats),
-           formats.empty() ? ", but this cache fits none of them" : "; name one of them");
+    reject(argument, " is ", quote(name), ", which may mean ", listOfNames(formats),
+           "; name one of them");
   CacheShape usual = shapeOf(KvFormat::BF16, clues);
   std::string cache = concat("a cache of ", nameOfDtype(clues.dtype.value_or(MLAC_U8)),
                              " with rows of ", clues.axisBytes.value_or(0), " bytes");

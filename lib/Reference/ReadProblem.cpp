@@ -332,13 +332,15 @@ private:
 
   void readShard() {
     auto lengths = file.tensor("global_lens"), starts = file.tensor("g_kv_indptr");
-    read("cp_world_size", problem.worldSize);
+    bool hasRanks = read("cp_world_size", problem.worldSize);
     read("cp_rank", problem.rank);
     read("cp_interleave", problem.interleave);
     spec.contextParallel = lengths || starts;
     restated<bool>("is_cp_round_robin", problem.worldSize > 1, spec.contextParallel);
     if (lengths && starts)
       reject("give only one of global_lens and g_kv_indptr");
+    if (spec.contextParallel && !hasRanks)
+      reject((lengths ? lengths : starts)->name, " is given; it needs cp_world_size");
     if (!spec.contextParallel && (problem.worldSize != 1 || problem.rank != 0))
       reject("the tensor global_lens is missing; cp_world_size and cp_rank need it");
     if (problem.interleave < 1)

@@ -12,6 +12,16 @@ struct Rows {
   int64_t slots, pageStride, tokenStride;
 };
 
+/// Kernels find a token within its page, or within a tile, in 32 bits.
+int64_t checkedStride(const Operand &tensor, int64_t tokenStride, int pageSize) {
+  constexpr int longestTile = 256;
+  int tokens = std::max(pageSize, longestTile);
+  if (tokenStride > INT_MAX || tokenStride * tokens > INT_MAX)
+    reject(tensor.name, "'s tokens are ", tokenStride, " bytes apart; the limit is ",
+           INT_MAX / tokens);
+  return tokenStride;
+}
+
 /// Leaves a tensor as [pages, page_size, width] or [slots, width].
 Rows rowsOf(Operand &tensor, int pageSize) {
   if (tensor.rank < 2 || (tensor.rank == 4 && tensor.size(2) != 1))
@@ -22,12 +32,7 @@ Rows rowsOf(Operand &tensor, int pageSize) {
   bool isPaged = tensor.rank == 3;
   if (isPaged)
     tensor.hasSize(1, pageSize, "the plan's page_size");
-  // Kernels find a token within its page, or within a tile, in 32 bits.
-  constexpr int longestTile = 256;
-  int64_t tokenStride = tensor.stride(tensor.rank - 2);
-  if (tokenStride * std::max(pageSize, longestTile) > INT_MAX || tokenStride > INT_MAX)
-    reject(tensor.name, "'s tokens are ", tokenStride, " bytes apart; the limit is ",
-           INT_MAX / std::max(pageSize, longestTile));
+  int64_t tokenStride = checkedStride(tensor, tensor.stride(tensor.rank - 2), pageSize);
   return {tensor.size(0) * (isPaged ? pageSize : 1),
           isPaged ? tensor.stride(0) : tokenStride * pageSize, tokenStride};
 }
@@ -53,7 +58,8 @@ Rows rowsOfWholePages(Operand &kv, const CacheShape &shape) {
   if ((reinterpret_cast<uintptr_t>(kv.data) | rows.pageStride) % vectorAlignment != 0)
     reject(kv.name, "'s pages are at ", kv.data, " and every ", rows.pageStride,
            " bytes; each must start at a multiple of ", vectorAlignment);
-  rows.tokenStride = shape.rowBytes;
+  // With one token to a page, kernels step from a token to the next page's.
+  rows.tokenStride = shape.pageSize > 1 ? shape.rowBytes : checkedStride(kv, rows.pageStride, 1);
   return rows;
 }
 
@@ -88,7 +94,7 @@ void bindCache(const CacheShape &shape, const CacheTensors &given, CacheArgument
               arguments.scaleValue);
   } else if (shape.aside == CacheFormat::AfterPageRows) {
     arguments.scale = static_cast<char *>(kv.data) + shape.pageSize * shape.rowBytes;
-    arguments.scaleStride = shape.asideBytes;
+    arguments.scaleStride = shape.pageSize > 1 ? shape.asideBytes : rows.tokenStride;
     arguments.scalePageStride = rows.pageStride;
   } else if (shape.aside == CacheFormat::InTensor) {
     Operand aside(given.scaleName, given.scale, {shape.asideDtype, MLAC_U8});

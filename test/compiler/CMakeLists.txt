@@ -45,7 +45,7 @@ set(reference ${PROJECT_SOURCE_DIR}/docs/reference)
 add_custom_target(update-reference
   COMMAND ${CMAKE_COMMAND} -E copy ${generated}/mla.md ${generated}/tile.md ${generated}/passes.md
           ${reference})
-add_dependencies(update-reference mlac_generated)
+add_dependencies(update-reference mlac_generated update-host-reference)
 add_test(NAME reference-is-current COMMAND sh -c
   "for page in mla.md tile.md passes.md; do diff -u \"$0/$page\" \"$1/$page\" || stale=1; done
    test -z \"$stale\" || { echo 'Run: cmake --build build --target update-reference'; exit 1; }"

@@ -1,7 +1,8 @@
 add_executable(mlac-e2e-test
   Harness.cpp SupportTable.cpp FeaturesTest.cpp OperationsTest.cpp FaultsTest.cpp
   RobustnessTest.cpp PropertyTest.cpp SchedulesTest.cpp ServerTest.cpp DriverFaultsTest.cpp
-  ShippedTest.cpp IsolationTest.cpp AccuracyTest.cpp)
+  ShippedTest.cpp IsolationTest.cpp AccuracyTest.cpp FormatsTest.cpp FormsTest.cpp MasksTest.cpp
+  ModelsTest.cpp)
 target_compile_definitions(mlac-e2e-test PRIVATE MLAC_SAMPLES="${PROJECT_SOURCE_DIR}/test/samples")
 target_link_libraries(mlac-e2e-test PRIVATE MLACHarness GTest::gtest)
 target_precompile_headers(mlac-e2e-test PRIVATE <gtest/gtest.h> <algorithm> <functional> <random>)
@@ -23,6 +24,10 @@ foreach(target IN ITEMS gfx950 gfx942 sm_90a)
   mlac_add_kernel_test(e2e-${target} mlac-e2e-test --target ${target} --gtest_brief=1
     --support ${PROJECT_SOURCE_DIR}/docs/support.md)
 endforeach()
+
+if(MLAC_BUILD_COMPILER)
+  include(ToyFormat.cmake)
+endif()
 
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fsanitize=thread MLAC_HAS_TSAN)

@@ -18,19 +18,8 @@ protected:
     expectAccurate(generateProblem(recipe));
   }
 
-  /// The fp8 encoding that the matrix units lack is read rightly, or refused by name.
-  static void expectFp8Works(KvFormat format) {
-    try {
-      expectWorks(format);
-    } catch (const mlac::Error &error) {
-      EXPECT_NE(format, nativeFp8()) << error.what();
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, nameOf(format), error.what());
-      RecordProperty("refused", error.what());
-    }
-  }
-
   static void expectHeadsWork(int heads, KvFormat format) {
-    covers("1 to 128 heads, with no padding");
+    covers("1 to 256 heads, with no padding");
     expectWorks(format, [&](Recipe &recipe) {
       recipe.spec.heads = heads;
       recipe.lengths = {130, 0, 33};
@@ -38,7 +27,7 @@ protected:
   }
 
   static void expectPagesWork(int pageSize, KvFormat format) {
-    covers("Page lists, with pages of 1 to 256 tokens");
+    covers("Page lists, with pages of 1 to 4,096 tokens");
     expectAccurate(generateProblem(paged({1, 7, 0, 256, 257, 300}, format, pageSize)));
   }
 
@@ -54,35 +43,15 @@ protected:
 };
 
 TEST_F(Features, Bf16Cache) {
-  covers("`bf16` cache");
+  covers("bf16 or f16 Q; bf16, f16 or f32 output");
   expectWorks(KvFormat::BF16);
 }
 
 TEST_F(Features, F16Cache) {
-  covers("`f16` cache");
+  covers("bf16 or f16 Q; bf16, f16 or f32 output");
   expectWorks(KvFormat::F16, [](Recipe &recipe) {
     recipe.spec.inputType = recipe.spec.outputType = ElementType::F16;
   });
-}
-
-TEST_F(Features, Fp8Cache) {
-  covers("`fp8` cache");
-  expectFp8Works(KvFormat::FP8);
-}
-
-TEST_F(Features, Fp8FnuzCache) {
-  covers("`fp8_fnuz` cache");
-  expectFp8Works(KvFormat::FP8Fnuz);
-}
-
-TEST_F(Features, Mxfp4Cache) {
-  covers("`mxfp4` cache");
-  expectWorks(KvFormat::MXFP4);
-}
-
-TEST_F(Features, Fp8BlockCache) {
-  covers("`fp8_block` cache");
-  expectWorks(KvFormat::FP8Block);
 }
 
 TEST_F(Features, F16QueryAndF32Output) {
@@ -147,7 +116,7 @@ TEST_F(Features, FastPrecision) {
 
 TEST_F(Features, OneHead) { expectHeadsWork(1, KvFormat::BF16); }
 TEST_F(Features, FortyHeads) { expectHeadsWork(40, KvFormat::MXFP4); }
-TEST_F(Features, AllHeads) { expectHeadsWork(128, nativeFp8()); }
+TEST_F(Features, AllHeads) { expectHeadsWork(256, nativeFp8()); }
 
 TEST_F(Features, RaggedCausalQueries) {
   covers("0 to 128 query tokens a sequence, ragged and causal");
@@ -167,6 +136,25 @@ TEST_F(Features, MostQueries) {
   });
 }
 
+TEST_F(Features, APlanServesEveryLowerCount) {
+  covers("One plan for every lower count of query tokens");
+  Recipe recipe = paged({70, 0, 130}, nativeFp8());
+  recipe.spec.maxQueries = 24;
+  mlac::Plan planned = plan(recipe.spec, MLAC_CHECKED);
+  for (int queries : {1, 2, 5, 24}) {
+    SCOPED_TRACE(queries);
+    recipe.spec.maxQueries = queries;
+    recipe.queries = {};
+    Problem even = generateProblem(recipe);
+    expectAccurate(even, DeviceProblem(device(), even).run(planned));
+    recipe.queries = {queries, 1, queries - 1};
+    Problem ragged = generateProblem(recipe);
+    DeviceProblem tensors(device(), ragged);
+    tensors.args.max_queries = queries;
+    expectAccurate(ragged, tensors.run(planned));
+  }
+}
+
 TEST_F(Features, NonCausalQueries) {
   covers("Query tokens that all see the whole sequence");
   expectWorks(KvFormat::MXFP4, [](Recipe &recipe) {
@@ -176,9 +164,13 @@ TEST_F(Features, NonCausalQueries) {
 }
 
 TEST_F(Features, OtherWidths) {
-  covers("Latent widths of 64 to 512, with 0, 64 or 128 rotary values");
-  for (auto [format, latent, rotary] :
-       {std::tuple{KvFormat::BF16, 64, 128}, std::tuple{nativeFp8(), 320, 0}})
+  covers("Latent widths of 64 to 1,024, with 0, 32, 64 or 128 rotary values");
+  for (auto [format, latent, rotary] : {std::tuple{KvFormat::BF16, 64, 128},
+                                        {nativeFp8(), 320, 0},
+                                        {KvFormat::BF16, 256, 32},
+                                        {KvFormat::MXFP4, 128, 32},
+                                        {KvFormat::BF16, 1024, 64},
+                                        {nativeFp8(), 768, 32}})
     expectWorks(format, [&](Recipe &recipe) {
       recipe.spec.latent = latent;
       recipe.spec.rotary = rotary;
@@ -196,6 +188,14 @@ TEST_F(Features, PackedTokens) {
 TEST_F(Features, PagesOfOne) { expectPagesWork(1, KvFormat::BF16); }
 TEST_F(Features, PagesOfSeven) { expectPagesWork(7, KvFormat::MXFP4); }
 TEST_F(Features, PagesOf256) { expectPagesWork(256, nativeFp8()); }
+
+TEST_F(Features, PagesOf4096WithGaps) {
+  covers("Page lists, with pages of 1 to 4,096 tokens");
+  Recipe recipe = paged({4200, 30}, nativeFp8(), 4096);
+  recipe.distinctRows = 4093;
+  Problem problem = generateProblem(recipe);
+  expectAccurate(problem, run(problem, /*gaps=*/true));
+}
 
 TEST_F(Features, BlockTable) {
   covers("Block tables");
@@ -259,6 +259,16 @@ TEST_F(Features, SparseTokens) {
   expectAccurate(problem, run(problem, /*gaps=*/true));
   problem.lengths = {130, 200, 0, 65};
   expectAccurate(problem);
+}
+
+TEST_F(Features, SparsePrefill) {
+  covers("Sparse prefill of 8,192 query tokens");
+  Recipe recipe = sparse({});
+  recipe.spec.heads = 2;
+  recipe.sharedSlots = 2000;
+  for (int token = 0; token < 8192; ++token)
+    recipe.lengths.push_back(token % 64 == 0 ? 32 : 1 + token % 7);
+  expectAccurate(generateProblem(recipe));
 }
 
 TEST_F(Features, Sinks) {

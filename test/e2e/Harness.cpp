@@ -1,5 +1,6 @@
 #include "Harness.h"
 
+#include <cmath>
 #include <iostream>
 
 namespace mla::test {
@@ -48,9 +49,9 @@ std::vector<KvFormat> EndToEnd::mainFormats() {
   return {KvFormat::BF16, nativeFp8(), KvFormat::MXFP4};
 }
 
-Result EndToEnd::run(const Problem &problem, bool gaps, int workgroups) {
+Result EndToEnd::run(const Problem &problem, Forms forms, int workgroups) {
   mlac::Plan planned = plan(problem.spec, MLAC_CHECKED, workgroups);
-  DeviceProblem tensors(device(), problem, gaps);
+  DeviceProblem tensors(device(), problem, forms);
   // Without a GPU the test goes on with outputs of NaN, to record the rest of its specs.
   return device().isAbsent() ? tensors.download() : tensors.run(planned);
 }
@@ -72,9 +73,55 @@ Recipe paged(std::vector<int> lengths, KvFormat format, int pageSize) {
   Recipe recipe{.lengths = std::move(lengths)};
   recipe.spec.target = options().target;
   recipe.spec.kvFormat = format;
+  recipe.spec.rotary = formatOf(format).rotary.value_or(recipe.spec.rotary);
   recipe.spec.indexing = Indexing::PageList;
   recipe.spec.pageSize = pageSize;
   return recipe;
+}
+
+Recipe sparse(std::vector<int> lengths, KvFormat format) {
+  Recipe recipe = paged(std::move(lengths), format, 64);
+  recipe.spec.indexing = Indexing::Sparse;
+  return recipe;
+}
+
+std::vector<KvFormat> allFormats() {
+  std::vector<KvFormat> formats;
+  for (const CacheFormat &format : cacheFormats())
+    formats.push_back(formatNamed(format.name));
+  return formats;
+}
+
+void addAlibi(Problem &problem) {
+  problem.spec.scoreMod = R"(func.func @alibi(%score: f32, %head: i32, %q: i32, %k: i32) -> f32 {
+    %number = arith.sitofp %head : i32 to f32
+    %step = arith.constant -0.5 : f32
+    %exponent = arith.mulf %number, %step : f32
+    %slope = math.exp2 %exponent : f32
+    %back = arith.subi %q, %k : i32
+    %signed = arith.sitofp %back : i32 to f32
+    %distance = math.absf %signed : f32
+    %bias = arith.mulf %slope, %distance : f32
+    %result = arith.subf %score, %bias : f32
+    return %result : f32
+  })";
+  problem.scoreMod = [](double score, int head, int64_t query, int64_t key) {
+    return score - std::exp2(-0.5 * head) * std::abs(query - key);
+  };
+}
+
+void addChunks(Problem &problem, int positions) {
+  problem.spec.maskMod = concat(R"(func.func @chunks(%head: i32, %q: i32, %k: i32) -> i1 {
+    %size = arith.constant )",
+                                positions, R"( : i32
+    %own = arith.floordivsi %q, %size : i32
+    %other = arith.floordivsi %k, %size : i32
+    %same = arith.cmpi eq, %own, %other : i32
+    return %same : i1
+  })");
+  problem.maskMod = [=](int, int64_t query, int64_t key) {
+    return query >= 0 && query / positions == key / positions;
+  };
 }
 
 void editRows(Problem &problem, int64_t sequence,

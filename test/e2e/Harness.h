@@ -37,7 +37,10 @@ protected:
   /// bf16, the native fp8, and mxfp4.
   static std::vector<KvFormat> mainFormats();
 
-  static Result run(const Problem &problem, bool gaps = false, int workgroups = 0);
+  static Result run(const Problem &problem, Forms forms, int workgroups = 0);
+  static Result run(const Problem &problem, bool gaps = false, int workgroups = 0) {
+    return run(problem, Forms{gaps}, workgroups);
+  }
   static void expectAccurate(const Problem &problem, const Result &result);
   static void expectAccurate(const Problem &problem) { expectAccurate(problem, run(problem)); }
   /// Chooses another order of waves and workgroups, where that can be chosen.
@@ -57,8 +60,19 @@ private:
   if (device().isSimulated() && !options().runLong)                                                \
   GTEST_SKIP() << "in the simulator this needs --long"
 
-/// 16 heads and one query token, in a list of shuffled pages.
+/// 16 heads and one query token, in a list of shuffled pages, with the widths that the format
+/// needs.
 Recipe paged(std::vector<int> lengths, KvFormat format = KvFormat::BF16, int pageSize = 16);
+
+/// The same with each query token's own slots, in pages of 64.
+Recipe sparse(std::vector<int> lengths, KvFormat format = KvFormat::BF16);
+inline KvFormat formatNamed(const char *name) { return parseName<KvFormat>(name, "the format"); }
+std::vector<KvFormat> allFormats();
+
+/// A linear bias (ALiBi), and attention within chunks of positions: each as MLIR and for the
+/// oracle.
+void addAlibi(Problem &problem);
+void addChunks(Problem &problem, int positions);
 
 /// Changes the values of each of a sequence's tokens, in their order.
 void editRows(Problem &problem, int64_t sequence,

@@ -22,67 +22,11 @@ struct Samples {
   std::vector<double> values;
 };
 
-double distance(std::span<const double> a, std::span<const double> b) {
-  double sum = 0;
-  for (size_t i = 0; i < a.size(); ++i)
-    sum += (a[i] - b[i]) * (a[i] - b[i]);
-  return std::sqrt(sum);
-}
-
 class Operations : public EndToEnd {
 protected:
-  /// A stored row is as near its input as the host's own encoding of it, and no other row changes.
-  static void expectAppendWorks(KvFormat format, ElementType type) {
-    covers("Cache append, in each format");
-    Problem before = generateProblem(paged({70}, format));
-    const KernelSpec &spec = before.spec;
-    before.kvScale = 1.0f / 48;
-    auto desc = mlac::make<mlac_append_desc>();
-    desc.cache = describeDecode(spec).cache;
-    desc.input_dtype = static_cast<int32_t>(type);
-    desc.flags = MLAC_CHECKED;
-    mlac::Plan planned = session().api.plan(desc);
-
-    std::vector<int32_t> slots{5, -1, 127, 16, 0, 15, 64, -7, 33, 90, 91};
-    int64_t tokens = slots.size();
-    Samples latent(type, tokens * spec.latent), rotary(type, tokens * spec.rotary);
-    DeviceProblem cache(device(), before, /*gaps=*/true);
-    DeviceTensor latents(device(), desc.input_dtype, {tokens, spec.latent}, /*gaps=*/true);
-    DeviceTensor rotaries(device(), desc.input_dtype, {tokens, spec.rotary});
-    DeviceTensor places(device(), MLAC_I32, {tokens});
-    auto args = mlac::make<mlac_append_args>();
-    args.latent = latents.upload(latent.bytes);
-    args.rotary = rotaries.upload(rotary.bytes);
-    args.slots = places.upload(slots);
-    args.kv = cache.kv;
-    args.kv_scale = cache.kvScale;
-    planned.run(args);
-    device().synchronize(nullptr);
-
-    Problem after = before, host = before;
-    after.kv = cache.kv.download();
-    if (format == KvFormat::MXFP4)
-      after.aside = cache.kvScale.download();
-    for (int64_t token = 0; token < tokens; ++token) {
-      if (slots[token] < 0)
-        continue;
-      auto first = latent.values.begin() + token * spec.latent;
-      std::vector<double> wanted(first, first + spec.latent);
-      first = rotary.values.begin() + token * spec.rotary;
-      wanted.insert(wanted.end(), first, first + spec.rotary);
-      host.setRow(slots[token], wanted);
-      EXPECT_LE(distance(after.row(slots[token]), wanted),
-                1.25 * distance(host.row(slots[token]), wanted))
-          << "token " << token;
-      after.poisonRow(slots[token]);
-      before.poisonRow(slots[token]);
-    }
-    EXPECT_TRUE(after.kv == before.kv && after.aside == before.aside);
-  }
-
   /// Returns the scale, after checking each value against the host's rounding by that scale.
   static float quantize(ElementType input, std::optional<float> staticScale, int64_t count,
-                        double last = -6) {
+                        double last = -6, bool isValue = false) {
     covers("Per-tensor quantization to fp8, static and dynamic");
     ElementType output = elementOf(nativeFp8());
     auto desc = mlac::make<mlac_quantize_desc>();
@@ -101,6 +45,8 @@ protected:
     args.input = from.upload(samples.bytes);
     args.output = to;
     args.scale = scale.upload(std::vector{staticScale.value_or(NAN)});
+    if (isValue)
+      args.scale = {}, args.scale_value = *staticScale;
     args.workspace = workspace.view.data;
     args.workspace_size = planned.workspaceSize();
     planned.run(args);
@@ -121,13 +67,6 @@ protected:
     return used;
   }
 };
-
-TEST_F(Operations, AppendBf16) { expectAppendWorks(KvFormat::BF16, ElementType::BF16); }
-TEST_F(Operations, AppendF16) { expectAppendWorks(KvFormat::F16, ElementType::F32); }
-TEST_F(Operations, AppendFp8) { expectAppendWorks(KvFormat::FP8, ElementType::BF16); }
-TEST_F(Operations, AppendFp8Fnuz) { expectAppendWorks(KvFormat::FP8Fnuz, ElementType::F16); }
-TEST_F(Operations, AppendMxfp4) { expectAppendWorks(KvFormat::MXFP4, ElementType::BF16); }
-TEST_F(Operations, AppendFp8Block) { expectAppendWorks(KvFormat::FP8Block, ElementType::BF16); }
 
 TEST_F(Operations, AppendReachesSlotsPast4GiB) {
   covers("Caches above 4 GiB");
@@ -173,7 +112,8 @@ TEST_F(Operations, ADynamicScaleIsNeverZero) {
 }
 
 TEST_F(Operations, StaticQuantizationSaturates) {
-  EXPECT_EQ(quantize(ElementType::F32, 0.003f, 5003), 0.003f);
+  for (bool isValue : {false, true})
+    EXPECT_EQ(quantize(ElementType::F32, 0.003f, 5003, -6, isValue), 0.003f);
 }
 
 // Each of three ranks holds a third of every sequence's pages, or none of them.

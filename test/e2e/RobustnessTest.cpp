@@ -112,6 +112,33 @@ TEST_F(Robustness, BadQueryOffsetsStayInsideTheirBuffers) {
   expectContained(good, "qo_indptr[1] is 2147", [](Problem &p) { p.qoIndptr[1] = INT_MAX; });
 }
 
+TEST_F(Robustness, BadSlotsOfASecondCacheStayInsideItsBuffers) {
+  Recipe recipe = sparse({40, 100, 20}, formatNamed("v4"));
+  recipe.spec.extraKvFormat = recipe.spec.kvFormat;
+  recipe.spec.extraPageSize = 2;
+  Problem good = generateProblem(recipe);
+  expectContained(good, "extra_indices[1, 0] is 2147",
+                  [](Problem &p) { p.extra.indices[100] = INT_MAX; });
+  expectContained(good, "extra_lengths[2] is 101",
+                  [](Problem &p) { p.extra.lengths = {1, 2, 101}; });
+}
+
+TEST_F(Robustness, BadShardsAndTreesStayInsideTheirBuffers) {
+  Recipe recipe = paged({40, 100, 20});
+  recipe.spec.maxQueries = 4;
+  recipe.spec.contextParallel = recipe.spec.treeMask = recipe.spec.window = true;
+  recipe.queries = {2, 4, 2};
+  Problem good = generateProblem(recipe);
+  expectContained(good, "global_lengths[1] is -1", [](Problem &p) { p.globalLengths[1] = -1; });
+  expectContained(good, "of which rank 1 holds 4", [](Problem &p) { p.globalLengths[1] = 9; });
+  expectLoud(good, 1, [](Problem &p) { p.globalLengths[1] = INT_MAX; });
+
+  recipe.queries = {0, 4, 2};
+  auto narrow = [](Problem &p) { p.treeColumns = 3; };
+  expectContained(generateProblem(recipe), "the width of tree_mask", narrow);
+  expectLoud(generateProblem(recipe), 1, narrow);
+}
+
 TEST_F(Robustness, WhatCannotBeRightIsNan) {
   covers("NaN for a sequence that cannot be right");
   for (int pageSize : {16, 64}) {
@@ -139,7 +166,7 @@ TEST_F(Robustness, WhatCannotBeRightIsNan) {
 }
 
 TEST_F(Robustness, AnEmptyCacheGivesEmptyRows) {
-  for (KvFormat format : mainFormats()) {
+  for (KvFormat format : {KvFormat::BF16, nativeFp8(), KvFormat::MXFP4, formatNamed("v4")}) {
     Problem problem = generateProblem(paged({0, 0}, format));
     problem.slots = 0;
     problem.kv.clear();

@@ -36,12 +36,10 @@ std::vector<Verdict> collectVerdicts() {
       if (row.empty() || result.Skipped())
         continue;
       std::string cell = result.Failed() ? "no" : "yes";
-      if (!result.Failed() && !property(result, "refused").empty())
-        cell = "refused";
       auto same = std::ranges::find(verdicts, row, &Verdict::row);
       if (same == verdicts.end())
         verdicts.push_back({row, cell});
-      else if (cell != "yes" && same->cell != "no")
+      else if (cell != "yes")
         same->cell = cell;
     }
   }

@@ -88,14 +88,19 @@ bool feedProblem(std::string_view input) {
 
 std::vector<std::string> problemSeeds() {
   std::vector<std::string> seeds;
-  for (int i = 0; i < 6; ++i) {
-    Recipe recipe{.lengths = {3, 1}, .queries = {2, 1}};
-    recipe.spec = {.heads = 1, .maxQueries = 2, .latent = i == 5 ? 512 : 64, .rotary = 0};
+  for (int i = 0; i < std::ssize(cacheFormats()); ++i) {
+    Recipe recipe{.lengths = {3, 1}, .queries = {2, 1}, .window = 2};
+    recipe.spec = {
+        .heads = 1, .maxQueries = 2, .latent = cacheFormats()[i].latent.value_or(64), .rotary = 0};
     recipe.spec.kvFormat = static_cast<KvFormat>(i);
     recipe.spec.inputType = static_cast<ElementType>(i % 4);
     recipe.spec.indexing = static_cast<Indexing>(i % 4);
     recipe.spec.pageSize = i % 4 == 0 ? 1 : 2;
     recipe.spec.sinks = i % 2;
+    if (recipe.spec.indexing == Indexing::Sparse)
+      recipe.spec.extraKvFormat = recipe.spec.kvFormat, recipe.spec.extraPageSize = 1;
+    else
+      recipe.spec.window = recipe.spec.treeMask = recipe.spec.contextParallel = i < 3;
     seeds.push_back(writeProblem(generateProblem(recipe)));
   }
   return seeds;

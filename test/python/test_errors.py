@@ -73,7 +73,7 @@ def test_bad_runs(path):
         (lambda c: {"precision": "exact"}, "precision is 'exact'"),
         (lambda c: {"latent": 500}, "latent is 500"),
         (lambda c: {"latent": -1}, "latent is -1"),
-        (lambda c: {"q": randn(3, 129, 576)}, "heads is 129"),
+        (lambda c: {"q": randn(3, 257, 576)}, "heads is 257"),
         (lambda c: {"qo_indptr": ints([0, 1, 2, 3])}, "max_queries is missing"),
         (lambda c: {"max_queries": 2**32 + 1}, "max_queries is 4294967297"),
         (lambda c: {"max_queries": 1.0}, "max_queries is 1.0"),

@@ -1,8 +1,9 @@
 """mla-compile's lists of specs and tuning tables."""
 
+import json
 import unittest
 
-from tool_case import ToolCase
+from tool_case import SAMPLES, ToolCase
 
 
 class Lists(ToolCase):
@@ -21,6 +22,29 @@ class Lists(ToolCase):
         for words in ("in -o in", "--specs link -o in", "--tuning in -o link", "--tuning in --list-schedules -o in"):
             self.assertIn("is the same file as", self.tool(f"mla-compile {words}", status=1))
         self.assertEqual((self.folder / "in").read_text(), "precious")
+
+    def test_a_spec_list_of_version_1_compiles(self):
+        printed = self.tool(f"mla-compile --specs {SAMPLES}/version1.jsonl --explain -j 1")
+        schedules = [line for line in printed.splitlines() if line.startswith("schedule")]
+        self.assertEqual(len(schedules), len((SAMPLES / "version1.jsonl").read_text().splitlines()))
+        self.assertTrue(any("group_products=1" in line for line in schedules))
+
+    def test_a_fall_back_is_reported_and_may_be_an_error(self):
+        entry = {"spec": {"op": "merge", "schedule": "retired=1"}}
+        (self.folder / "table").write_text(json.dumps({"format": "mlac-tuning", "version": 2, "entries": [entry]}))
+        words = "mla-compile --op merge --tuning table -o out"
+        self.assertIn("--no-fallback forbids", self.tool(f"{words} --no-fallback", status=1))
+        self.assertFalse((self.folder / "out").exists())
+        self.assertRegex(self.tool(words), "remark: fell back .*retired")
+        self.assertEqual(self.tool("mla-compile --op merge -o out --no-fallback"), "")
+
+    def test_a_function_comes_from_a_file_which_is_kept(self):
+        (self.folder / "twice").write_text(
+            "func.func @f(%s: f32, %h: i32, %q: i32, %k: i32) -> f32 {\r\n"
+            "  %r = arith.addf %s, %s : f32\r\n  return %r : f32\r\n}"
+        )
+        self.assertIn("arith.addf", self.tool("mla-compile --score-mod twice --emit mlir -o -"))
+        self.assertIn("is the same file as", self.tool("mla-compile --score-mod twice -o twice", status=1))
 
     def test_a_syntax_error_in_a_tuning_table_has_a_position(self):
         (self.folder / "table").write_text('{"format": "mlac-tuning",\n "version": 1,,\n}')

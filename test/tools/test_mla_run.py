@@ -4,7 +4,7 @@ import os
 import struct
 import unittest
 
-from tool_case import NO_COMPILER, ToolCase
+from tool_case import NO_COMPILER, SAMPLES, ToolCase
 
 HEADS = 16
 
@@ -73,7 +73,10 @@ class MlaRun(ToolCase):
             ("in --schedule nonsense=1", "nonsense"),
             ("in --bundle in", "not a kernel bundle"),
             ("in --frobnicate", "--frobnicate"),
+            ("in --schedule prefetch=64", "has no field 'prefetch'"),
             ("--random 4by4", "BATCHxLENGTH"),
+            ("--random 1x4 --kv-format v41", "may mean v41_interleaved or v41_paged"),
+            ("--random 1x4 --cp-world-size 2 --cp-rank 2", "no rank 2 of 2"),
         ]:
             with self.subTest(words):
                 self.assertIn(message, self.tool(f"mla-run {words} -o out", status=1))
@@ -110,6 +113,42 @@ class MlaRun(ToolCase):
         self.tool("mla-run --simulate --target gfx942 in -o out")
         self.assertEqual(self.load("out")["out"][2], bf16(3, HEADS * 512) + bf16(0, HEADS * 512))
 
+    def test_random_problems_take_masks_shards_and_two_caches(self):
+        for words, fields in [
+            (
+                "2x200 --page-size 16 --q-len 3 --window 70 --tree-mask --cp-world-size 3 --cp-rank 2",
+                {"window": True, "tree_mask": True, "context_parallel": True, "max_queries": 4},
+            ),
+            (
+                "2x40 --indexing sparse --q-len 2 --kv-format v41_new --extra-kv-format v41_fp4_paged --page-size 8"
+                " --extra-topk 20 --slots 100 --wide-indices",
+                {"kv_format": "v41_interleaved", "rotary": 0, "extra_page_size": 8, "wide_indices": True},
+            ),
+        ]:
+            with self.subTest(words):
+                self.tool(f"mla-run --random {words} --save-problem in -o first")
+                self.tool("mla-run in --check --report report -o second")
+                self.assertEqual(self.load("first"), self.load("second"))
+                self.assertLessEqual(fields.items(), self.read_json("report")["kernel"]["spec"].items())
+
+    def test_a_q_with_a_batch_axis_gives_results_with_one(self):
+        self.save("in", problem(q=("BF16", [2, 1, HEADS, 576], bf16(0, 2 * HEADS * 576))), {"window": "2"})
+        self.tool("mla-run in -o out")
+        result = self.load("out")
+        self.assertEqual(result["out"], ("BF16", [2, 1, HEADS, 512], bf16(4, HEADS * 512) + bf16(0, HEADS * 512)))
+        self.assertEqual(result["lse"][1], [2, 1, HEADS])
+
+    def test_a_file_may_have_a_mask_mod(self):
+        text = """func.func @not_second(%head: i32, %q: i32, %k: i32) -> i1 {
+          %one = arith.constant 1 : i32
+          %seen = arith.cmpi ne, %k, %one : i32
+          return %seen : i1
+        }"""
+        self.save("in", problem(), {"mask_mod": text})
+        self.tool("mla-run in -o out")
+        self.assertEqual(self.load("out")["out"][2], bf16(3.5, HEADS * 512) + bf16(0, HEADS * 512))
+        self.assertIn("cannot evaluate", self.tool("mla-run in --check", status=1))
+
     def test_a_random_problem_is_checked_and_can_be_saved(self):
         printed = self.tool("mla-run --random 2x100 --kv-format fp8 --page-size 16 --save-problem in -o first")
         self.assertRegex(printed, r"relative L2 0\.00[0-3]\d.*within the bounds")
@@ -137,6 +176,14 @@ class MlaRun(ToolCase):
         (self.folder / "table").write_text(json.dumps(table))
         printed = self.tool("mla-run --simulate --random 1x100 --tuning table", env={"MLAC_LOG": "1"})
         self.assertRegex(printed, r"(?s)ignoring a tuning table's schedule.*retired.*within the bounds")
+
+    def test_a_table_of_version_1_chooses_the_schedule_of_other_indexings_too(self):
+        words = "--random 2x200 --kv-format fp8 --indexing block_table --page-size 16 --sinks --report report"
+        printed = self.tool(f"mla-run --simulate {words} --tuning {SAMPLES}/version1.json", env={"MLAC_LOG": "1"})
+        self.assertNotIn("ignoring", printed)
+        (entry,) = json.loads((SAMPLES / "version1.json").read_text())["entries"]
+        old, new = (set(each["schedule"].split(",")) for each in (entry["spec"], self.read_json("report")["kernel"]))
+        self.assertEqual({pair.partition("=")[0] for pair in old - new}, {"prefetch", "widen_once", "lead_registers"})
 
     def test_help_has_examples(self):
         self.assertIn("Examples:\n  mla-run", self.tool("mla-run --help"))

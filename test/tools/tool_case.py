@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
+SAMPLES = SOURCE / "test/samples"
 BUILD = Path(os.environ.get("MLAC_BUILD_DIR", SOURCE / "build"))
 COMPILER = Path(os.environ.get("MLAC_COMPILER_LIBRARY", BUILD / "lib/libmlac_compiler.so"))
 MLA_COMPILE = COMPILER.parents[1] / "bin/mla-compile"

@@ -15,7 +15,7 @@ __all__ = ["custom_kernel"]
 
 
 def custom_kernel(data: tuple[Tensor, dict[str, Any], Tensor, Tensor, dict[str, Any]], cache: str = "fp8") -> Tensor:
-    """Decodes the task's input in one launch, from its bf16 Q and the cache named: bf16, fp8 or mxfp4."""
+    """Decodes the task's input from its bf16 Q and the cache named: bf16, fp8 or mxfp4."""
     q, caches, qo_indptr, kv_indptr, config = data
     kv, kv_scale = (caches[cache], None) if cache == "bf16" else caches[cache]
     hints = shape_hints(config["batch_size"], kv.shape[0])

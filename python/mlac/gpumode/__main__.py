@@ -24,8 +24,9 @@ _PLACEHOLDER = "{}  # The exporter fills this in."
 
 # What the template's launcher sets. It leaves a null qo_indptr and a null LSE.
 _KNOWN_PARAMS = re.compile(
-    r"workgroups|sm_scale|scratch|(q|out|lse)(\.(size0|stride[01]))?|batch\.(size|kv_indptr|qo_indptr)"
-    r"|kv(\.(pages|page_stride|token_stride|scale|scale_stride))?|batch\.(indices(_size|_stride)?|last_page_len|lengths)"
+    r"workgroups|sm_scale|scratch|(q|q_rotary|out|lse)(\.(size0|stride[01]))?|batch\.(size|kv_indptr|qo_indptr)"
+    r"|kv(\.(pages|page_stride|token_stride|scale(_value|_stride|_page_stride)?))?"
+    r"|batch\.(indices(_size|_stride)?|last_page_len|lengths)"
 )
 
 

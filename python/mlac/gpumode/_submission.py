@@ -1,4 +1,4 @@
-"""MLA decode in one launch, by gfx950 code objects from the mlac compiler.
+"""MLA decode by gfx950 code objects from the mlac compiler.
 
 `python -m mlac.gpumode` wrote this file. It needs only PyTorch, and launches on the default queue of q's device.
 """
@@ -90,6 +90,8 @@ class _Launch:
                 "q.size0": batch,
                 "q.stride0": 2 * _HEADS * _WIDTH,
                 "q.stride1": 2 * _WIDTH,
+                "q_rotary.stride0": 2 * _HEADS * _WIDTH,
+                "q_rotary.stride1": 2 * _WIDTH,
                 "kv.pages": slots,
                 "kv.page_stride": _CACHES[_EXPORT["cache"]][1],
                 "kv.token_stride": _CACHES[_EXPORT["cache"]][1],
@@ -143,7 +145,7 @@ def custom_kernel(
 
     out = q.new_empty((batch, _HEADS, _LATENT))
     tensors = {"q": q, "kv": kv, "batch.kv_indptr": kv_indptr, "out": out}
-    values = {"sm_scale": config["sm_scale"]}
+    values = {"sm_scale": config["sm_scale"], "q_rotary": q.data_ptr() + 2 * _LATENT}
     if scale is not None:
         tensors["kv.scale"] = scale
         if cache == "fp8":
@@ -151,7 +153,7 @@ def custom_kernel(
         else:
             fits = scale.shape[0] >= slots and scale.shape[1] >= _WIDTH // 32
             _require("the scales", scale, _BYTES, q, fits)
-            values["kv.scale_stride"] = scale.stride(0)
+            values["kv.scale_stride"] = values["kv.scale_page_stride"] = scale.stride(0)
 
     # HIP loads a module on the current device, and launches there.
     device, current = q.device, ctypes.c_int()

@@ -32,7 +32,9 @@ protected:
   testing::AssertionResult runRefuses(std::string_view words,
                                       const std::function<void(Args &)> &change,
                                       mlac_status status = MLAC_INVALID_ARGUMENT) {
-    context.get()->addKernels({dummyKernel(recipe.spec)});
+    Kernel kernel = dummyKernel(recipe.spec);
+    kernel.launch.params = params;
+    context.get()->addKernels({kernel});
     mlac::Plan plan = context.plan(describeDecode(recipe.spec, MLAC_CHECKED));
     DeviceProblem tensors(context.get()->device(), generateProblem(recipe));
     tensors.prepare(plan);
@@ -49,6 +51,7 @@ protected:
 
   mlac::Context context{*new mlac_context(makeStandIn("gfx950"))};
   Recipe recipe{.lengths = {20, 5}};
+  std::vector<KernelParam> params; ///< Of the kernel.
   alignas(16) char memory[64] = {};
 
   /// An address far from all others. Nothing runs, so nothing needs to be there.
@@ -66,7 +69,7 @@ void shift(void *&pointer, int bytes) { pointer = static_cast<char *>(pointer) +
 TEST_F(Arguments, ADescriptionsBadFieldIsNamed) {
   EXPECT_PLAN_REFUSED(d.heads = 0, "heads is 0; it must be from 1 to 256");
   EXPECT_PLAN_REFUSED(d.max_queries = 129, "max_queries is 129");
-  EXPECT_PLAN_REFUSED(d.cache.format = 6, "cache.format is 6");
+  EXPECT_PLAN_REFUSED(d.cache.format = 99, "cache.format is 99");
   EXPECT_PLAN_REFUSED(d.cache.latent = 100, "latent is 100; it must be a multiple of 64");
   EXPECT_PLAN_REFUSED(d.cache.rotary = 16, "rotary is 16");
   EXPECT_PLAN_REFUSED(d.cache.page_size = 4097, "page_size is 4097");
@@ -78,6 +81,10 @@ TEST_F(Arguments, ADescriptionsBadFieldIsNamed) {
   EXPECT_PLAN_REFUSED(d.batch_hint = -1, "batch_hint is negative");
   EXPECT_PLAN_REFUSED(d.workgroups = 1025, "workgroups is 1025");
   EXPECT_PLAN_REFUSED(d.schedule = "a=\n", "schedule is");
+  EXPECT_PLAN_REFUSED(d.extra_format = -1, "extra_format is -1");
+  EXPECT_PLAN_REFUSED(d.extra_page_size = 64, "only a sparse decode takes a second cache");
+  EXPECT_PLAN_REFUSED(d.indexing = MLAC_SPARSE; d.flags = MLAC_WINDOW, "no mask and no shard");
+  EXPECT_PLAN_REFUSED(d.cache.format = mlac::findFormat("v4"), "with a cache in v4 it must be 0");
   EXPECT_PLAN_REFUSED(d.struct_size = 0, "desc->struct_size is 0");
 }
 
@@ -92,7 +99,7 @@ TEST_F(Arguments, TypesShapesStridesAndAlignmentAreChecked) {
   EXPECT_RUN_REFUSED(a.q.shape[1] = 8, "q.shape[1] is 8; it must be 16, the plan's heads");
   EXPECT_RUN_REFUSED(a.q.shape[0] = -1, "q.shape[0] is -1, which is negative");
   EXPECT_RUN_REFUSED(a.q.shape[0] = INT64_MAX, "which is too large");
-  EXPECT_RUN_REFUSED(a.q.shape[0] = 4, "without qo_indptr it must be 2");
+  EXPECT_RUN_REFUSED(a.q.shape[0] = 4, "q has 4 tokens for 2 sequences; without qo_indptr");
   EXPECT_RUN_REFUSED(a.q.strides[2] = 2, "q.strides[2] is 2; it must be 1");
   EXPECT_RUN_REFUSED(a.q.strides[1] = 580, "q.strides[1] is 1160 bytes; it must be a multiple");
   EXPECT_RUN_REFUSED(a.q.strides[0] = -9216, "q.strides[0] is -9216, which is negative");
@@ -135,6 +142,8 @@ TEST_F(Arguments, QuantizedTensorsNeedTheirScalesAndTheirOwnEncoding) {
   EXPECT_RUN_ACCEPTED(a.kv.dtype = a.q.dtype = MLAC_U8; a.kv_scale.rank = 0);
   EXPECT_RUN_REFUSED(a.kv_scale = {}, "kv_scale is missing");
   EXPECT_RUN_REFUSED(a.q_scale = {}, "q_scale is missing");
+  EXPECT_RUN_REFUSED(a.kv_scale_value = 2, "kv_scale and kv_scale_value are both given");
+  EXPECT_RUN_REFUSED(a.q_scale = {}; a.q_scale_value = -1, "q_scale is -1");
   EXPECT_RUN_REFUSED(a.kv_scale.shape[0] = 2, "kv_scale has shape [2]; it must be a scalar");
   EXPECT_RUN_REFUSED(*static_cast<float *>(a.kv_scale.data) = NAN, "kv_scale is nan");
   EXPECT_RUN_REFUSED(a.kv.dtype = MLAC_FP8_FNUZ, "kv has type fp8_fnuz; it must be fp8 or u8");
@@ -147,9 +156,85 @@ TEST_F(Arguments, TheFormsThatEnginesPassAreAccepted) {
   EXPECT_RUN_ACCEPTED(a.kv = mlac::dense(a.kv.data, MLAC_BF16, {6, 16, 1, 576});
                       a.kv.strides[2] = 7);
   EXPECT_RUN_ACCEPTED(a.kv = mlac::dense(a.kv.data, MLAC_BF16, {96, 576}));
-  EXPECT_RUN_ACCEPTED(a.out.shape[0] = 256; a.lse = {});
+  EXPECT_RUN_ACCEPTED(a.out.data = unused(); a.out.shape[0] = 256; a.lse = {});
   EXPECT_RUN_ACCEPTED(a.lse.strides[0] = 1; a.lse.strides[1] = 2);
   EXPECT_RUN_ACCEPTED(a.q.strides[1] = 0);
+}
+
+TEST_F(Arguments, TheOtherFormsOfQAreChecked) {
+  recipe.spec.maxQueries = 2;
+  auto withBatch = [](Args &a, int64_t batch) {
+    a.q = mlac::dense(a.q.data, MLAC_BF16, {batch, 4 / batch, 16, 576});
+  };
+  EXPECT_RUN_ACCEPTED(withBatch(a, 2));
+  EXPECT_RUN_REFUSED(withBatch(a, 1), "q.shape[0] is 1; without qo_indptr it must be 2");
+  EXPECT_RUN_REFUSED(withBatch(a, 2); a.q.strides[0] *= 2, "one stride steps through the batch");
+  EXPECT_RUN_REFUSED(a.out = mlac::dense(a.out.data, MLAC_BF16, {3, 1, 16, 512}), "at least 4");
+  EXPECT_RUN_REFUSED(a.q.shape[0] = 3, "q has 3 tokens for 2 sequences");
+  EXPECT_RUN_REFUSED(a.max_queries = 3, "max_queries is 3; it must be from 0 to 2");
+  EXPECT_RUN_REFUSED(a.q_rotary = a.q, "q.shape[2] is 576; it must be 512");
+  EXPECT_RUN_REFUSED(a.q.shape[2] = 512;
+                     a.q_rotary = a.q, "q_rotary.shape[2] is 512; it must be 64");
+}
+
+TEST_F(Arguments, AKernelOfVersion1RefusesWhatItCannotTake) {
+  recipe.spec.kvFormat = KvFormat::FP8;
+  recipe.spec.maxQueries = 2;
+  params = {{"q", ParamType::Pointer}, {"kv.scale", ParamType::Pointer}};
+  EXPECT_RUN_ACCEPTED();
+  EXPECT_RUN_REFUSED(a.q.shape[0] = 2, "this kernel is of version 1");
+  EXPECT_RUN_REFUSED(a.kv_scale = {}; a.kv_scale_value = 2, "kv_scale is a value, but");
+  EXPECT_RUN_REFUSED(a.q_rotary = a.q; a.q.shape[2] = 512;
+                     a.q_rotary.shape[2] = 64, "compiled for a Q in one piece");
+}
+
+TEST_F(Arguments, NoArgumentThatThePlanLacksIsIgnored) {
+  EXPECT_RUN_REFUSED(a.window = 5, "window is given, but the plan was made without MLAC_WINDOW");
+  EXPECT_RUN_REFUSED(a.tree_mask = a.lse, "without MLAC_TREE_MASK");
+  EXPECT_RUN_REFUSED(a.cp_world_size = 2, "without MLAC_CONTEXT_PARALLEL");
+  EXPECT_RUN_REFUSED(a.cp_rank = 1, "without MLAC_CONTEXT_PARALLEL");
+  EXPECT_RUN_REFUSED(a.global_lengths = a.last_page_len, "without MLAC_CONTEXT_PARALLEL");
+  EXPECT_RUN_REFUSED(a.extra_kv = a.kv, "without extra_page_size");
+  EXPECT_RUN_REFUSED(a.extra_indices = a.indices, "without extra_page_size");
+  EXPECT_RUN_REFUSED(a.indices.dtype = MLAC_I64, "without MLAC_WIDE_INDICES");
+}
+
+TEST_F(Arguments, TheArgumentsOfMasksAreChecked) {
+  recipe.spec.window = recipe.spec.treeMask = recipe.spec.contextParallel = true;
+  recipe.spec.maxQueries = 2;
+  EXPECT_RUN_ACCEPTED(a.cp_interleave = 0);
+  EXPECT_RUN_REFUSED(a.window = 0, "window is 0; it must be from 1");
+  EXPECT_RUN_REFUSED(a.tree_mask = {}, "tree_mask is missing");
+  EXPECT_RUN_REFUSED(a.tree_mask.shape[0] = 3, "tree_mask.shape[0] is 3; it must be at least 4");
+  EXPECT_RUN_REFUSED(a.tree_mask.shape[1] = 1, "tree_mask.shape[1] is 1; it must be at least 2");
+  EXPECT_RUN_REFUSED(a.tree_mask.strides[0] = 1 << 23, "rows are 8388608 bytes apart");
+  EXPECT_RUN_REFUSED(a.tree_mask.data = a.out.data, "out overlaps tree_mask");
+  EXPECT_RUN_REFUSED(a.cp_world_size = 0, "cp_world_size is 0");
+  EXPECT_RUN_REFUSED(a.cp_rank = 2, "cp_rank is 2; it must be from 0 to 1");
+  EXPECT_RUN_REFUSED(a.cp_interleave = -1, "cp_interleave is -1");
+  EXPECT_RUN_REFUSED(a.global_lengths.shape[0] = 1, "global_lengths.shape[0] is 1");
+}
+
+TEST_F(Arguments, ACacheIsHeldToItsFormat) {
+  recipe.spec.rotary = 0;
+  recipe.spec.kvFormat = parseName<KvFormat>("v4", "");
+  EXPECT_RUN_ACCEPTED(a.kv.dtype = MLAC_U8);
+  EXPECT_RUN_ACCEPTED(a.kv.data = unused(); a.kv = mlac::dense(a.kv.data, MLAC_U8, {96, 1, 584}));
+  EXPECT_RUN_REFUSED(a.kv.shape[2] = 576, "kv.shape[2] is 576; it must be 584");
+  EXPECT_RUN_REFUSED(a.kv.strides[1] = 592, "a page in v4 has no gaps");
+  EXPECT_RUN_REFUSED(a.kv.strides[0] += 8, "each must start at a multiple of 16");
+  EXPECT_RUN_REFUSED(a.kv = mlac::dense(a.kv.data, MLAC_U8, {6, 16 * 576}), "it must be 584");
+
+  recipe.spec.kvFormat = parseName<KvFormat>("v4_aiter", "");
+  EXPECT_RUN_ACCEPTED();
+  EXPECT_RUN_REFUSED(a.kv_scale = {}, "kv_scale is missing");
+  EXPECT_RUN_REFUSED(a.kv_scale.dtype = MLAC_F16, "kv_scale has type f16; it must be bf16 or u8");
+  EXPECT_RUN_REFUSED(a.kv_scale.strides[0] = 68, "it must be a multiple of 16 bytes");
+
+  recipe.spec.kvFormat = KvFormat::FP8Block;
+  EXPECT_RUN_REFUSED(a.kv.shape[2] = 512, "kv.shape[2] is 512; it must be 528");
+  recipe.spec.pageSize = 4096;
+  EXPECT_RUN_REFUSED(a.kv.strides[1] = 1 << 19, "524288 bytes apart; the limit is 524287");
 }
 
 TEST_F(Arguments, WhatIsWrittenNeedsMemoryOfItsOwn) {
@@ -228,6 +313,14 @@ TEST_F(Arguments, AnEarlierReleasesStructureHasZeroInTheFieldsThatItLacks) {
   EXPECT_EQ(older.struct_size, firstSize<Grown>);
   EXPECT_EQ(older.first, 3);
   EXPECT_EQ(older.added, 2);
+}
+
+TEST_F(Arguments, TheFirstReleasesStructuresServe) {
+  EXPECT_RUN_ACCEPTED(a.struct_size = firstSize<Args>; a.window = 5);
+  Desc desc = describeDecode(recipe.spec);
+  desc.struct_size = firstSize<Desc>;
+  desc.extra_page_size = -1;
+  EXPECT_NO_THROW(context.plan(desc));
 }
 
 TEST_F(Arguments, NullHandlesAndWrongPlansAreRefused) {

@@ -1,6 +1,6 @@
 add_executable(mlac-host-test
   ArgumentsTest.cpp CudaTest.cpp DiskCacheTest.cpp FormatsTest.cpp HipTest.cpp PlannerTest.cpp
-  ProblemFileTest.cpp ReferenceTest.cpp)
+  ProblemFileTest.cpp ReferenceTest.cpp TablesTest.cpp)
 target_link_libraries(mlac-host-test PRIVATE MLACHarness GTest::gtest_main)
 target_precompile_headers(mlac-host-test PRIVATE <gtest/gtest.h> <algorithm> <filesystem> <functional>)
 target_compile_options(mlac-host-test PRIVATE -O0)

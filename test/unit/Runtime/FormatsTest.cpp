@@ -54,6 +54,33 @@ TEST(StoredFormats, ATuningTableOfVersion1Opens) {
   EXPECT_EQ(table.entries()[0].microseconds, 12.5);
 }
 
+TEST(StoredFormats, SchedulesOfVersion1BecomeTheNearestOfToday) {
+  for (auto [old, now] :
+       {std::pair("waves=8,overlap=2,prefetch=128,widen_once=1,group_products=0,lead_registers=0",
+                  "waves=8,overlap=1,group_products=0"),
+        {"waves=12,overlap=2,rows=64,slots=4,group_products=1,lead_registers=184,merge_parts=4",
+         "overlap=1,group_products=1,merge_parts=4"}}) {
+    std::string spec = concat(R"({"schedule":")", old, "\"}");
+    auto table = [&](int version) {
+      return TuningTable::parse(concat(R"({"format":"mlac-tuning","version":)", version,
+                                       R"(,"entries":[{"spec":)", spec, "}]}"));
+    };
+    EXPECT_EQ(table(1).entries().at(0).spec.schedule, now);
+    EXPECT_EQ(TuningTable::parse(table(1).print()).entries().at(0).spec.schedule, now);
+    EXPECT_EQ(specFromList(spec).schedule, now);
+    EXPECT_EQ(table(2).entries().at(0).spec.schedule, old);
+    EXPECT_EQ(specFromJson(spec).schedule, old);
+
+    std::string bundle = writeBundle({dummyKernel({.schedule = old})});
+    EXPECT_EQ(readBundle(bundle).at(0).spec.schedule, old);
+    bundle[8] = 1;
+    EXPECT_EQ(readBundle(bundle).at(0).spec.schedule, now);
+  }
+  KernelSpec today{.schedule = "group_products=1,tokens=128"};
+  EXPECT_EQ(specFromList(toJson(today)), today);
+  EXPECT_EQ(specFromList(R"({"schedule":"group_products=1,tokens=128"})"), today);
+}
+
 TEST(StoredFormats, TheFieldsOfAbiVersion1StayInPlace) {
   EXPECT_EQ(mlac_abi_version(), 1);
   EXPECT_EQ(sizeof(mlac_tensor), 80u);
@@ -139,8 +166,47 @@ TEST(Tuning, AnEntryServesItsOperationWithinADoubling) {
   EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.batchHint = 64; }), "ring=4");
   EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.batchHint = 128; }), "");
   EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.lengthHint = 0; }), "");
-  EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.heads = 8; }), "");
+  EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.heads = 32; }), "");
+  EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.kvFormat = KvFormat::BF16; }), "");
+  EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.precision = Precision::Fast; }), "");
+  EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.latent = 256; }), "");
   EXPECT_EQ(scheduleFor([](KernelSpec &spec) { spec.schedule = "ring=2"; }), "ring=2");
+}
+
+TEST(Tuning, AnEntryServesWhatTheSameScheduleSuits) {
+  TuningTable table;
+  KernelSpec usual{.heads = 32, .batchHint = 32, .lengthHint = 1024}, spec = usual;
+  auto add = [&](KernelSpec entry, const char *schedule) {
+    entry.schedule = schedule;
+    table.add({entry, 1, "a test"});
+  };
+  add(usual, "rows=32");
+  spec.heads = 8, spec.maxQueries = 4;
+  spec.indexing = Indexing::BlockTable, spec.pageSize = 64;
+  spec.wideIndices = spec.sinks = spec.window = spec.treeMask = spec.contextParallel = true;
+  spec.outputType = ElementType::F32;
+  EXPECT_EQ(table.apply(spec).schedule, "rows=32");
+
+  KernelSpec fewer = usual;
+  fewer.heads = 20;
+  add(fewer, "rows=20");
+  EXPECT_EQ(table.apply(spec).schedule, "rows=32");
+  spec.maxQueries = 3;
+  EXPECT_EQ(table.apply(spec).schedule, "rows=20");
+
+  KernelSpec exact = spec;
+  exact.batchHint = 64;
+  add(exact, "exact=1");
+  add(fewer, "later=1");
+  EXPECT_EQ(table.apply(spec).schedule, "exact=1");
+}
+
+TEST(Tuning, EveryCountOfABatchInvariantDecodeGetsOneEntry) {
+  TuningTable table;
+  for (int queries : {1, 4})
+    table.add({{.maxQueries = queries, .batchInvariant = true, .schedule = concat("q=", queries)}});
+  for (int queries : {1, 4, 100})
+    EXPECT_EQ(table.apply({.maxQueries = queries, .batchInvariant = true}).schedule, "q=4");
 }
 
 TEST(Tuning, ALaterEntryReplacesAnEarlierOne) {

@@ -36,7 +36,7 @@ TEST_F(Lookup, TheNearestShapeOfTheSameOperationServes) {
   EXPECT_EQ(pick({.precision = Precision::Fast}), "");
 }
 
-TEST_F(Lookup, AKernelForMoreQueriesServesOnlyRaggedPlans) {
+TEST_F(Lookup, AKernelOfVersion1ForMoreQueriesServesOnlyRaggedPlans) {
   bundle("eight", {.maxQueries = 8});
   bundle("four", {.maxQueries = 4});
   EXPECT_EQ(pick({.maxQueries = 3}), "");
@@ -44,6 +44,32 @@ TEST_F(Lookup, AKernelForMoreQueriesServesOnlyRaggedPlans) {
   EXPECT_EQ(pick({.maxQueries = 5}, true), "eight");
   EXPECT_EQ(pick({.maxQueries = 9}, true), "");
   EXPECT_EQ(pick({.maxQueries = 3, .causal = false}, true), "");
+}
+
+TEST_F(Lookup, AKernelServesTheCountsThatRoundUpToIt) {
+  for (int queries : {1, 4, 128}) {
+    Kernel kernel = dummyKernel({.maxQueries = queries}, std::to_string(queries));
+    kernel.launch.rows = 16;
+    context.addKernels({kernel});
+  }
+  EXPECT_EQ(pick({}), "1");
+  EXPECT_EQ(pick({.maxQueries = 2}), "");
+  EXPECT_EQ(pick({.maxQueries = 2}, true), "4");
+  EXPECT_EQ(pick({.maxQueries = 3}), "4");
+  EXPECT_EQ(pick({.maxQueries = 5}), "128");
+}
+
+TEST_F(Lookup, AFewKernelsCoverEveryCount) {
+  auto kernelsFor = [&](KernelSpec spec) {
+    std::set<int> counts;
+    for (spec.maxQueries = 1; spec.maxQueries <= maxQueryTokens; ++spec.maxQueries)
+      counts.insert(context.load(canonical(spec)).kernel->spec.maxQueries);
+    return counts;
+  };
+  EXPECT_EQ(kernelsFor({.heads = 8}), (std::set{1, 2, 4, 8, 128}));
+  EXPECT_EQ(kernelsFor({.heads = 128}), (std::set{1, 128}));
+  bundle("one", {.batchInvariant = true});
+  EXPECT_EQ(kernelsFor({.batchInvariant = true}), std::set{128});
 }
 
 TEST_F(Lookup, OverridesAndTuningTablesChooseAmongSchedules) {
@@ -64,9 +90,9 @@ TEST_F(Lookup, OverridesAndTuningTablesChooseAmongSchedules) {
 
 TEST_F(Lookup, AParameterOfALaterReleaseIsRefusedByName) {
   Kernel kernel = dummyKernel({});
-  kernel.launch.params = {{"q", ParamType::Pointer}, {"window", ParamType::I32}};
+  kernel.launch.params = {{"q", ParamType::Pointer}, {"dropout", ParamType::I32}};
   context.addKernels({kernel});
-  EXPECT_REFUSED(Launcher(context, {}), "i32 parameter 'window'", MLAC_NEWER_VERSION);
+  EXPECT_REFUSED(Launcher(context, {}), "i32 parameter 'dropout'", MLAC_NEWER_VERSION);
 }
 
 TEST(Loading, ABundleInMemoryIsCopied) {
@@ -112,6 +138,23 @@ TEST(Environment, WhatIsAddedCountsBeforeWhatShips) {
   EXPECT_EQ(context.load(spec).kernel->object, "added");
   strict.useBundlesOnly();
   EXPECT_EQ(strict.load(spec).kernel->object, "");
+}
+
+TEST(Environment, AShippedKernelBeatsAScheduleThatIsOnlyBorrowed) {
+  TemporaryFolder share;
+  KernelSpec spec{.batchHint = 4, .lengthHint = 1024}, other = spec;
+  other.sinks = true;
+  other.schedule = "ring=4";
+  TuningTable table;
+  table.add({other, 1, "a test"});
+  std::filesystem::create_directory(share / "tuning");
+  replaceFile(share / "tuning/gfx950.json", table.print());
+  replaceFile(share / "gfx950.mlab", writeBundle({dummyKernel({}, "shipped")}));
+  ScopedVariable folder("MLAC_SHARE_DIR", share.path);
+  Context context(makeStandIn("gfx950"));
+  EXPECT_EQ(context.load(spec).kernel->object, "shipped");
+  spec.softCap = true;
+  EXPECT_EQ(context.load(spec).kernel->spec.schedule, "ring=4");
 }
 
 class Shipped : public testing::Test {
@@ -194,6 +237,25 @@ TEST(Grid, SharesEndWhereEqualSequencesDo) {
       ASSERT_TRUE(grid == full ||
                   (grid < full && grid >= 0.93 * full && (grid % batch == 0 || batch % grid == 0)));
     }
+  }
+}
+
+TEST(Grid, FewerQueriesGetFewerRowBlocksAndAWiderGrid) {
+  mlac::Context context(*new mlac_context(makeStandIn("gfx950")));
+  Kernel kernel = dummyKernel({.maxQueries = 128});
+  kernel.launch.workgroupsPerUnit = 13;
+  kernel.launch.rows = 32;
+  context.get()->addKernels({kernel});
+  mlac::Plan plan = context.plan(describeDecode({.maxQueries = 8}));
+  const auto &decode = static_cast<const DecodePlan &>(*plan.get());
+  EXPECT_EQ(plan.workspaceSize(), 13u * kernel.launch.scratchBytesPerWorkgroup);
+  for (auto [queries, x, y] : {std::tuple(8, 3u, 4u), {3, 6, 2}, {1, 13, 1}}) {
+    DeviceProblem tensors(context.get()->device(),
+                          generateProblem({.spec = {.maxQueries = queries}, .lengths = {9}}));
+    tensors.prepare(plan);
+    KernelArguments arguments = decode.bind(tensors.args);
+    Launcher::Call call(decode.launcher, decode.launcher.functions()[0], arguments);
+    EXPECT_EQ(std::pair(call.grid.x, call.grid.y), std::pair(x, y));
   }
 }
 

@@ -8,9 +8,9 @@
 namespace mla::test {
 namespace {
 
-Problem parse(const std::string &bytes) {
+Problem parse(const std::string &bytes, const char *target = "gfx950") {
   std::istringstream stream(bytes);
-  return readProblem(stream);
+  return readProblem(stream, target);
 }
 
 std::string withHeader(const std::string &header, const std::string &data = "") {
@@ -33,15 +33,14 @@ HostTensor tensorOf(const char *dtype, const std::vector<T> &values) {
 /// A problem's file, taken apart so that a test can save it in another form.
 struct Parts {
   explicit Parts(KvFormat format, Indexing indexing = Indexing::PageList, int pageSize = 4)
-      : original(generateProblem(
-            {.spec = {.heads = 2, .kvFormat = format, .indexing = indexing, .pageSize = pageSize},
-             .lengths = {8, 4}})) {
+      : Parts(KernelSpec{
+            .heads = 2, .kvFormat = format, .indexing = indexing, .pageSize = pageSize}) {}
+  explicit Parts(const KernelSpec &spec, std::vector<int> lengths = {8, 4})
+      : original(generateProblem({.spec = spec, .lengths = std::move(lengths)})) {
     std::istringstream stream(writeProblem(original));
     TensorFile file(stream);
-    for (const char *name : {"q", "kv", "kv_scale", "qo_indptr", "kv_indptr", "kv_indices",
-                             "kv_last_page_len", "block_table", "sparse_indices", "kv_lens"})
-      if (auto tensor = file.read(name))
-        tensors[name] = *tensor;
+    for (const std::string &name : file.names())
+      tensors[name] = *file.read(name);
   }
 
   HostTensor &operator[](const char *name) { return tensors[name]; }
@@ -60,7 +59,9 @@ struct Parts {
     }
     tensor = {"I64", tensor.shape, wide};
   }
-  Problem read() const { return parse(writeTensorFile(tensors, metadata)); }
+  Problem read(const char *target = "gfx950") const {
+    return parse(writeTensorFile(tensors, metadata), target);
+  }
   bool readsTheSame() const { return sameSolution(read(), original); }
 
   Problem original;
@@ -69,13 +70,14 @@ struct Parts {
 };
 
 TEST(ProblemFile, EveryFeatureSurvivesSavingAndReading) {
-  using enum KvFormat;
   int count = 0;
-  for (KvFormat format : {BF16, F16, FP8, FP8Fnuz, MXFP4, FP8Block}) {
+  for (const CacheFormat &entry : cacheFormats()) {
+    auto format = parseName<KvFormat>(entry.name, "");
     for (int indexing = 0; indexing < 4; ++indexing, ++count) {
       Recipe recipe{.lengths = {9, 0, 5}, .queries = {2, 1, 0}};
-      recipe.spec = {.heads = 3, .maxQueries = 2, .rotary = count % 3 * 64};
-      recipe.spec.latent = format == FP8Block ? 512 : 128;
+      recipe.spec = {.heads = 3, .maxQueries = 2, .rotary = entry.rotary.value_or(count % 3 * 64)};
+      recipe.spec.latent = entry.latent.value_or(128);
+      recipe.padsRows = count % 2;
       recipe.spec.kvFormat = format;
       recipe.spec.inputType = static_cast<ElementType>(count / 2 % 4);
       recipe.spec.indexing = static_cast<Indexing>(indexing);
@@ -86,6 +88,16 @@ TEST(ProblemFile, EveryFeatureSurvivesSavingAndReading) {
       recipe.spec.outputType = count % 2 ? ElementType::F32 : ElementType::F16;
       recipe.spec.precision = count % 3 ? Precision::Fast : Precision::Accurate;
       recipe.spec.variant = count % 2 ? "" : "Doubled";
+      recipe.spec.wideIndices = count % 3;
+      recipe.window = 4, recipe.interleave = 2;
+      if (recipe.spec.indexing == Indexing::Sparse) {
+        recipe.spec.extraKvFormat = format;
+        recipe.spec.extraPageSize = 3;
+      } else {
+        recipe.spec.window = count % 3 == 1;
+        recipe.spec.treeMask = count % 5 == 1;
+        recipe.spec.contextParallel = count % 7 < 3;
+      }
       Problem problem = generateProblem(recipe), again = parse(writeProblem(problem));
       EXPECT_TRUE(sameSolution(again, problem)) << toJson(recipe.spec);
       EXPECT_TRUE(sameOperation(again.spec, problem.spec)) << toJson(again.spec);
@@ -141,7 +153,7 @@ TEST(ProblemFile, AnFp8EncodingIsNeverGuessed) {
   EXPECT_EQ(parts["kv"].dtype, "F8_E4M3FNUZ");
   EXPECT_TRUE(parts.readsTheSame());
   parts["kv"].dtype = "U8";
-  EXPECT_REFUSED(parts.read(), "may be fp8 or fp8_fnuz");
+  EXPECT_REFUSED(parts.read(), "may be fp8, fp8_fnuz or fp8_e5m2; kv_format must say which");
   parts.metadata["kv_format"] = "fp8_fnuz";
   EXPECT_TRUE(parts.readsTheSame());
   parts["kv"].dtype = "F8_E4M3";
@@ -161,7 +173,7 @@ TEST(ProblemFile, AWidthThatFitsTwoModelsNeedsLatent) {
   parts.metadata = {{"head_dim_v", "512"}};
   for (const char *dtype : {"U8", "F8_E4M3"}) {
     parts["kv"] = {dtype, {6, 4, 528}, std::vector<uint8_t>(24 * 528)};
-    EXPECT_REFUSED(parts.read(), "528], whose rows may end in");
+    EXPECT_REFUSED(parts.read(), "528 bytes may be fp8_block, v41_interleaved or v41_paged");
   }
   parts.metadata["kv_format"] = "fp8_block";
   EXPECT_EQ(parts.read().spec.kvFormat, KvFormat::FP8Block);
@@ -192,6 +204,84 @@ TEST(ProblemFile, TensorsAreReadUnderThePeersNames) {
   EXPECT_TRUE(sparse.readsTheSame());
   sparse.rename("topk_length", "cache_seqlens");
   EXPECT_REFUSED(sparse.read(), "cache_seqlens is given; it does not go with sparse_indices");
+}
+
+TEST(ProblemFile, AnEnginesNameForAFormatIsUnderstoodOrRefused) {
+  auto formatOn = [](Parts &parts, const char *target) {
+    return nameOf(parts.read(target).spec.kvFormat);
+  };
+  Parts v32(KvFormat::FP8Block);
+  EXPECT_REFUSED(v32.read("gfx942"), "may be fp8_block or fp8_block_fnuz");
+  v32.metadata["kv_dtype"] = "fp8_ds_mla";
+  EXPECT_STREQ(formatOn(v32, "sm_90a"), "fp8_block");
+  EXPECT_STREQ(formatOn(v32, "gfx942"), "fp8_block_fnuz");
+
+  Parts v4(KernelSpec{.rotary = 0,
+                      .kvFormat = parseName<KvFormat>("v4", ""),
+                      .indexing = Indexing::Sparse,
+                      .pageSize = 4});
+  v4.metadata = {{"head_dim_v", "512"}};
+  EXPECT_TRUE(v4.readsTheSame());
+  v4.metadata["kv_format"] = "fp8_ds_mla";
+  EXPECT_TRUE(v4.readsTheSame());
+  EXPECT_REFUSED(v4.read("gfx942"), "'fp8_ds_mla', which may mean v4 or v4_fnuz");
+}
+
+TEST(ProblemFile, AitersV4IsKnownByItsSecondTensor) {
+  Parts parts(KernelSpec{.rotary = 0, .kvFormat = parseName<KvFormat>("v4_aiter", "")});
+  parts.metadata = {{"latent", "512"}};
+  parts["kv"].dtype = "F8_E4M3";
+  parts.rename("kv_scale", "kvrope");
+  EXPECT_TRUE(parts.readsTheSame());
+}
+
+TEST(ProblemFile, AFlashMlaCallWithTwoCachesIsRead) {
+  KvFormat v4 = parseName<KvFormat>("v4", "");
+  Parts parts({.heads = 2,
+               .rotary = 0,
+               .kvFormat = v4,
+               .indexing = Indexing::Sparse,
+               .pageSize = 4,
+               .extraKvFormat = v4,
+               .extraPageSize = 2},
+              {5, 5, 5, 5});
+  parts.metadata = {{"head_dim_v", "512"}, {"is_fp8_kvcache", "True"}};
+  parts["q"].shape = {2, 2, 2, 512};
+  parts["sparse_indices"].shape = parts["extra_sparse_indices"].shape = {2, 2, 5};
+  parts.rename("extra_kv", "extra_k_cache");
+  parts.rename("extra_sparse_indices", "extra_indices_in_kvcache");
+  parts["extra_topk_length"] = tensorOf<int32_t>("I32", {1, 4});
+  parts.original.extra.lengths = {1, 1, 4, 4};
+  EXPECT_TRUE(parts.readsTheSame());
+  parts.tensors.erase("extra_k_cache");
+  EXPECT_REFUSED(parts.read(), "the tensor extra_kv is missing");
+}
+
+TEST(ProblemFile, QMayBeAPair) {
+  Parts parts(KernelSpec{.heads = 1, .latent = 192, .rotary = 32});
+  std::vector<uint8_t> latent, rotary;
+  for (size_t i = 0; i < parts["q"].bytes.size(); ++i)
+    (i % 448 < 384 ? latent : rotary).push_back(parts["q"].bytes[i]);
+  parts.tensors.erase("q");
+  parts["q_nope"] = {"BF16", {2, 1, 192}, latent};
+  parts["q_rope"] = {"BF16", {2, 1, 32}, rotary};
+  EXPECT_TRUE(parts.readsTheSame());
+}
+
+TEST(ProblemFile, AitersShardsAreRead) {
+  Parts parts(KernelSpec{.maxQueries = 2, .contextParallel = true});
+  parts.metadata = {{"cp_world_size", "2"}, {"cp_rank", "1"}, {"is_cp_round_robin", "True"}};
+  parts.tensors.erase("global_lens");
+  EXPECT_REFUSED(parts.read(), "global_lens is missing");
+  parts["g_kv_indptr"] = tensorOf<int32_t>("I32", {0, 8, 12});
+  EXPECT_TRUE(parts.readsTheSame());
+}
+
+TEST(ProblemFile, FunctionsAreKeptAsText) {
+  Problem problem =
+      generateProblem({.spec = {.scoreMod = "a\n  b", .maskMod = "c"}, .lengths = {1}});
+  EXPECT_TRUE(sameOperation(parse(writeProblem(problem)).spec, problem.spec));
+  EXPECT_REFUSED(solve(problem), "cannot evaluate a score_mod");
 }
 
 TEST(ProblemFile, ANumberMayBeAKeyOrATensor) {
@@ -228,12 +318,12 @@ TEST(ProblemFile, ArgumentsThatChangeNothingAreAccepted) {
 
 TEST(ProblemFile, NoOtherArgumentIsIgnored) {
   for (const char *name :
-       {"indices",       "scale",       "extra_k_cache", "g_kv_indptr",   "global_lens",
-        "tree_mask",     "window",      "cp_world_size", "cp_rank",       "nhead_kv",
-        "topk",          "topk_length", "kv_lens",       "cache_seqlens", "lengths",
-        "last_page_len", "page_size",   "heads",         "indexing",      "is_sparse",
-        "q_dtype",       "kv_dtype",    "q_rope",        "flags",         "mla_version",
-        "precision",     "out_dtype"}) {
+       {"indices",       "scale",       "extra_k_cache", "g_kv_indptr", "global_lens",
+        "tree_mask",     "window_size", "alibi_slopes",  "kv_rope",     "cp_world_size",
+        "cp_rank",       "nhead_kv",    "topk",          "topk_length", "kv_lens",
+        "cache_seqlens", "lengths",     "last_page_len", "page_size",   "heads",
+        "indexing",      "is_sparse",   "q_dtype",       "kv_dtype",    "q_rope",
+        "flags",         "mla_version", "precision",     "out_dtype"}) {
     SCOPED_TRACE(name);
     Parts asKey(KvFormat::BF16), asTensor(KvFormat::BF16);
     asKey.metadata[name] = "3";
@@ -265,8 +355,9 @@ TEST(ProblemFile, AWrongTensorIsNamed) {
   refused([](Parts &p) { p["q"].shape = {4, 576}; }, "q is BF16 [4, 576]; it must be [tokens,");
   refused([](Parts &p) { p.metadata["latent"] = "224"; }, "so latent is 224");
   refused([](Parts &p) { p["q"] = {"F32", {2, 1, 576}, p["q"].bytes}; }, "of type BF16, F16");
-  refused([](Parts &p) { p["kv"].shape = {6, 8, 288}; }, "its width must be 576 for fp8");
-  refused([](Parts &p) { p["kv"].dtype = "F8_E5M2"; }, "kv has type 'F8_E5M2'");
+  refused([](Parts &p) { p["kv"].shape = {6, 8, 288}; },
+          "no format is a cache of fp8 with rows of 288 bytes");
+  refused([](Parts &p) { p["kv"].dtype = "U16"; }, "kv has type 'U16'");
   refused([](Parts &p) { p["kv_indptr"].dtype = "F32"; }, "kv_indptr is F32 [3]; it must be I32");
   refused([](Parts &p) { p["qo_indptr"] = p["kv_last_page_len"]; }, "it must be I32 or I64 [3]");
   refused([](Parts &p) { p["block_table"] = p["kv_indices"]; }, "give only one of");

@@ -71,6 +71,47 @@ TEST(Numbers, AnFp8BlockRowIsValuesThenScalesThenRotary) {
   EXPECT_EQ(values[575], -7);
 }
 
+TEST(Numbers, TheFormatsOfV4AndV41HaveTheirScalesWhereTheEnginesPutThem) {
+  auto valueAt = [](const char *format, int column, std::map<int, uint8_t> inRow,
+                    std::map<int, uint8_t> inAside) {
+    std::vector<uint8_t> row(576), aside(128);
+    for (auto [at, byte] : inRow)
+      row[at] = byte;
+    for (auto [at, byte] : inAside)
+      aside[at] = byte;
+    std::vector<double> values(512);
+    decodeRow({parseName<KvFormat>(format, ""), 512, 0, 1}, row.data(), aside.data(), 7, values);
+    return values[column];
+  };
+  // 0x44 is 3 in e4m3, 129 is 4 in E8M0, and 0x4040 is 3 in bf16.
+  EXPECT_EQ(valueAt("v4", 447, {{447, 0x44}}, {{6, 129}}), 12);
+  EXPECT_EQ(valueAt("v4", 511, {{574, 0x40}, {575, 0x40}}, {}), 3);
+  EXPECT_EQ(valueAt("v4_fnuz", 64, {{64, 0x44}}, {{1, 129}}), 6);
+  EXPECT_EQ(valueAt("v4_aiter", 64, {{64, 0x44}, {450, 129}, {451, 129}}, {}), 12);
+  EXPECT_EQ(valueAt("v4_aiter", 448, {}, {{0, 0x40}, {1, 0x40}}), 3);
+  EXPECT_EQ(valueAt("v41_interleaved", 511, {{511, 0x44}, {527, 129}}, {}), 12);
+  EXPECT_EQ(valueAt("v41_paged", 32, {{32, 0x44}}, {{1, 129}}), 12);
+  EXPECT_EQ(valueAt("v41_fp4_interleaved", 17, {{8, 0xF0}, {257, 0x44}}, {}), -18);
+  EXPECT_EQ(valueAt("v41_fp4_paged", 16, {{8, 0x01}}, {{1, 0x44}}), 1.5);
+}
+
+TEST(Numbers, ScalesAreChosenAsTheEnginesChooseThem) {
+  auto scaleByte = [](const char *format, double largest) {
+    std::vector<uint8_t> row(576), aside(128);
+    std::vector<double> values(512);
+    values[0] = largest;
+    encodeRow({parseName<KvFormat>(format, ""), 512, 0, 1}, values, 1, row.data(), aside.data());
+    return aside[0];
+  };
+  EXPECT_EQ(scaleByte("v4", 448), 127);
+  EXPECT_EQ(scaleByte("v4", 450), 128);
+  EXPECT_EQ(scaleByte("v4_fnuz", 230), 128);
+  EXPECT_EQ(scaleByte("v4", 0), 127 - 22) << "1e-4 / 448 lies between 2^-23 and 2^-22";
+  EXPECT_EQ(scaleByte("v41_fp4_paged", 18.5), 0x44) << "3.08 rounds to 3";
+  EXPECT_EQ(scaleByte("v41_fp4_paged", 0), 0x01);
+  EXPECT_EQ(scaleByte("v41_fp4_paged", 1e6), 0x7E);
+}
+
 /// One head and two query tokens over keys with values 1, 2 and 4, and logits 0, ln 2 and ln 5.
 Problem threeKeys() {
   Problem problem = generateProblem(
@@ -130,6 +171,52 @@ TEST(Oracle, ASparseSlotOutsideTheCacheIsNoToken) {
     EXPECT_NEAR(row.lse, std::log(2), 1e-3);
 }
 
+TEST(Oracle, AWindowEndsAtEachQuerysOwnPosition) {
+  Problem problem = threeKeys();
+  problem.spec.window = true;
+  problem.window = 2;
+  EXPECT_NEAR(solve(problem).at(0).lse, std::log(1 + 2), 1e-3);
+  EXPECT_NEAR(solve(problem).at(1).lse, std::log(2 + 5), 1e-3);
+}
+
+TEST(Oracle, ATreeMarksOnlyTheLastTokens) {
+  Problem problem = threeKeys();
+  problem.spec.treeMask = true;
+  problem.treeColumns = 2;
+  problem.treeMask = {0, 1, 1, 0};
+  EXPECT_NEAR(solve(problem).at(0).lse, std::log(1 + 5), 1e-3);
+  EXPECT_NEAR(solve(problem).at(1).lse, std::log(1 + 2), 1e-3);
+}
+
+// Rank 1 of 2, in turns of 2, holds positions 2, 3 and 6.
+TEST(Oracle, AShardsTokensHaveTheirGlobalPositions) {
+  Problem problem = threeKeys();
+  problem.spec.contextParallel = true;
+  problem.worldSize = problem.interleave = 2, problem.rank = 1;
+  problem.globalLengths = {7};
+  EXPECT_NEAR(solve(problem).at(0).lse, std::log(1 + 2), 1e-3);
+  EXPECT_NEAR(solve(problem).at(1).lse, std::log(8), 1e-3);
+  problem.maskMod = [](int, int64_t query, int64_t key) { return query - key == 3; };
+  problem.scoreMod = [](double score, int, int64_t, int64_t key) { return score + key; };
+  EXPECT_NEAR(solve(problem).at(0).lse, 2, 1e-3);
+  EXPECT_NEAR(solve(problem).at(1).lse, std::log(2) + 3, 1e-3);
+}
+
+TEST(Oracle, TwoCachesShareOneSoftmaxAndOneSink) {
+  Problem problem = threeKeys();
+  problem.spec.indexing = Indexing::Sparse;
+  problem.kvIndptr.clear();
+  problem.tableRows = 2, problem.tableColumns = 1;
+  problem.indices = {0, 0};
+  problem.extra = problem;
+  problem.extra.indices = {2, 1};
+  problem.spec.extraPageSize = 1;
+  problem.spec.sinks = true;
+  problem.sinks = {0};
+  EXPECT_NEAR(solve(problem).at(0).out[0], (1 + 5 * 4) / 7.0, 1e-3);
+  EXPECT_NEAR(solve(problem).at(1).lse, std::log(3), 1e-3);
+}
+
 TEST(Oracle, ASinkTakesWeightButIsNotInTheLse) {
   Problem problem = threeKeys();
   problem.spec.sinks = true;
@@ -177,6 +264,7 @@ TEST(Oracle, ASampleHasRowsOfTheWholeSolution) {
 /// The relative L2 between a decode of a cache in `format` and one of the same values in f16.
 double lossOf(KvFormat format, double logitSpread) {
   Recipe recipe{.spec = {.kvFormat = KvFormat::F16}, .lengths = {1024}, .logitSpread = logitSpread};
+  recipe.spec.rotary = formatOf(format).rotary.value_or(recipe.spec.rotary);
   std::vector<ExactRow> fine = solve(generateProblem(recipe));
   recipe.spec.kvFormat = format;
   std::vector<ExactRow> coarse = solve(generateProblem(recipe));
@@ -199,8 +287,9 @@ TEST(Numbers, ABlockOfZerosHasAScaleAboveZero) {
 
 TEST(Oracle, TheDocsGiveEachFormatsLoss) {
   std::string docs = readFile(MLAC_SOURCE_DIR "/docs/support.md", 1 << 20);
-  using enum KvFormat;
-  for (KvFormat format : {BF16, FP8, FP8Fnuz, FP8Block, MXFP4}) {
+  for (const char *name : {"bf16", "fp8", "fp8_fnuz", "fp8_e5m2", "fp8_block", "mxfp4", "v4",
+                           "v41_interleaved", "v41_fp4_interleaved"}) {
+    auto format = parseName<KvFormat>(name, "");
     std::string row =
         concat("| `", nameOf(format), "` | ", tokenBytes({.kvFormat = format}), " | ", std::fixed,
                std::setprecision(3), lossOf(format, 1), " | ", lossOf(format, 3), " |");
