@@ -13,7 +13,7 @@ from support import BUILD, ROOT, run
 PYTHON_PAGES = [page for page in PAGES if fenced(page, "python")]
 REFERENCE = [page for page in PAGES if page.parent.name == "reference"]
 RUN_ELSEWHERE = {
-    "c-api.md": {"c", "cmake"},  # By test/tools/test_install.py.
+    "c-api.md": {"c", "cmake", "mlir"},  # By test/tools/test_install.py, and below.
     "walkthrough.md": {"sh", "mlir"},  # By test/compiler/test_walkthrough.py.
 }
 
@@ -48,6 +48,13 @@ def test_the_cpp_snippets_quote_the_source():
     source = "".join(bare(path.read_text()) for path in ROOT.glob("lib/**/*.cpp"))
     quoted = [code for page in PAGES for _, code in fenced(page, "cpp")]
     assert quoted and [code for code in quoted if bare(code) not in source] == []
+
+
+def test_the_c_apis_score_mod_compiles(tmp_path):
+    [(_, function)] = fenced(ROOT / "docs/c-api.md", "mlir")
+    (tmp_path / "bias.mlir").write_text(function)
+    run(BUILD / "bin/mla-compile", "--score-mod", "bias.mlir", "--emit", "mlir", "-o", "decode.mlir", cwd=tmp_path)
+    assert "arith.sitofp" in (tmp_path / "decode.mlir").read_text()
 
 
 def test_the_references_examples_parse():
