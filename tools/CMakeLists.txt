@@ -9,8 +9,8 @@ add_executable(mla-run mla-run/mla-run.cpp mla-run/Run.cpp)
 target_link_libraries(mla-run PRIVATE MLACHarness CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_executable(mla-bench
-  mla-bench/mla-bench.cpp mla-bench/Jobs.cpp mla-bench/Report.cpp mla-bench/Supervisor.cpp
-  mla-bench/Testbed.cpp)
+  mla-bench/mla-bench.cpp mla-bench/Candidates.cpp mla-bench/Jobs.cpp mla-bench/Report.cpp
+  mla-bench/Supervisor.cpp mla-bench/Testbed.cpp mla-bench/Workloads.cpp)
 target_link_libraries(mla-bench PRIVATE MLACHarness CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 if(MLAC_BUILD_COMPILER)

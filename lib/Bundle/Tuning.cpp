@@ -108,17 +108,22 @@ void TuningTable::add(const TuningTable &table) {
 const TuningEntry *TuningTable::find(const KernelSpec &given) const {
   KernelSpec spec = withoutCount(given);
   const TuningEntry *best = nullptr;
-  std::tuple<bool, double, int, bool, bool> bestRank;
+  std::tuple<bool, bool, double, int, bool, bool> bestRank;
   for (const TuningEntry &entry : list) {
     double distance = hintDistance(spec, entry.spec);
-    if (distance > 1)
+    bool isFar = distance > 1;
+    if (isFar && (entry.spec.batchHint || entry.spec.lengthHint))
       continue;
     KernelSpec tuned = withoutCount(entry.spec);
     bool isOther = !sameOperation(spec, tuned);
     if (isOther && (spec.op != KernelOp::Decode || essenceOf(spec) != essenceOf(tuned)))
       continue;
-    std::tuple rank{isOther, distance, std::abs(rowsOf(spec) - rowsOf(tuned)),
-                    spec.pageSize != tuned.pageSize, spec.indexing != tuned.indexing};
+    std::tuple rank{isFar,
+                    isOther,
+                    distance,
+                    std::abs(rowsOf(spec) - rowsOf(tuned)),
+                    spec.pageSize != tuned.pageSize,
+                    spec.indexing != tuned.indexing};
     if (!best || rank <= bestRank) {
       best = &entry;
       bestRank = rank;

@@ -31,6 +31,8 @@ std::vector<std::string> filesIn(const char *variable, const char *extension) {
 
 } // namespace
 
+bool hasCompiler() { return CompilerLibrary::find().has_value(); }
+
 std::vector<std::string> listSchedules(const KernelSpec &spec) {
   auto compiler = CompilerLibrary::find();
   if (!compiler)
@@ -63,11 +65,12 @@ void Context::useBundlesOnly() {
 
 std::vector<std::string> Context::bundledSchedules(const KernelSpec &spec) {
   std::lock_guard lock(mutex);
-  std::set<std::string> schedules;
+  std::vector<std::string> schedules;
   for (const auto &[kernel, unread] : added.items)
-    if (hintDistance(spec, kernel->spec) == 0 && serves(*kernel, spec, {}))
-      schedules.insert(kernel->spec.schedule);
-  return {schedules.begin(), schedules.end()};
+    if (hintDistance(spec, kernel->spec) == 0 && serves(*kernel, spec, {}) &&
+        !std::ranges::count(schedules, kernel->spec.schedule))
+      schedules.push_back(kernel->spec.schedule);
+  return schedules;
 }
 
 void Context::Shelf::add(std::vector<Kernel> more, const std::string &target) {
@@ -221,6 +224,15 @@ LoadedKernel Context::compile(const KernelSpec &spec, const CompilerLibrary &com
     }));
   }
   return {entry.kernel, nullptr, entry.origin};
+}
+
+std::shared_ptr<const Kernel> Context::compile(const KernelSpec &spec) {
+  auto compiler = CompilerLibrary::find();
+  if (!compiler)
+    fail(MLAC_NO_KERNEL, "cannot compile: ", whyNoCompiler());
+  if (std::lock_guard lock(mutex); !shipped)
+    shipped = openShipped();
+  return compile(spec, *compiler).kernel;
 }
 
 LoadedKernel Context::load(const KernelSpec &spec, bool moreQueries) {

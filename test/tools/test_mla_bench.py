@@ -63,37 +63,49 @@ class MlaBench(ToolCase):
         env = {"MLAC_RECORD_SPECS": "specs", "MLAC_CUDA_LIBRARY": "libnot-cuda.so"}
         self.assertIn("Nothing was timed", self.tool("mla-bench --target sm_90a", env=env))
         specs = [json.loads(line) for line in (self.folder / "specs").read_text().splitlines()]
-        self.assertEqual(sum(spec["op"] == "decode" for spec in specs), 3 * 8)
-        self.assertTrue(any(spec["op"] == "stream" for spec in specs))
-
-        self.tool("mla-bench --target sm_90a --kv-format bf16 --shape 4x1024 --tune table", env=env)
-        later = (self.folder / "specs").read_text().splitlines()[len(specs) :]
-        self.assertGreater(len({json.loads(line)["schedule"] for line in later}), 2)
-        self.assertFalse((self.folder / "table").exists())
+        decodes = [spec for spec in specs if spec["op"] == "decode"]
+        self.assertEqual({spec["indexing"] for spec in decodes}, {"block_table", "sparse"})
+        self.assertEqual({spec["heads"] for spec in decodes if spec["precision"] == "fast"}, {16, 64, 128})
+        self.assertEqual({spec["batch_hint"] for spec in decodes}, {4, 32, 64, 256})
+        self.assertEqual({spec["length_hint"] for spec in decodes}, {1024, 8192})
+        self.assertTrue(any(spec["op"] == "stream" and "overlap=0" in spec["schedule"] for spec in specs))
 
         env |= {"MLAC_HIP_LIBRARY": "libnot-hip.so", "MLAC_SIMULATOR_LIBRARY": "/no/simulator.so"}
-        self.assertIn("specs of 24 decodes", self.tool("mla-bench --target gfx942", env=env))
+        self.assertIn("specs of 53 decodes", self.tool("mla-bench --target gfx942", env=env))
+        self.assertIn("specs of 8 decodes", self.tool("mla-bench --target gfx942 --kv-format f16", env=env))
 
-    def test_the_tuner_times_a_bundles_schedules_and_the_runtime_takes_the_best(self):
-        self.tool(f"{SMALL} --no-floor --json raw", env={"MLAC_RECORD_SPECS": "one"})
-        spec = self.read_json("one")
-        flags = "--target gfx950 --heads 16 --kv-format fp8 --page-size 64 --batch 2 --kv-len 256"
-        schedules = ["", *self.tool(f"mla-compile {flags} --list-schedules").split()[:2]]
-        (self.folder / "specs").write_text("".join(json.dumps(spec | {"schedule": s}) + "\n" for s in schedules))
-        self.tool("mla-compile --specs specs --emit bundle -o kernels")
+    def test_the_tuner_times_packed_candidates_and_the_runtime_takes_the_best(self):
+        work = "mla-bench --group leaderboard --kv-format fp8 --target gfx950"
+        given = "--schedule slots=2 --schedule tokens=17 --schedule waves=1,rows=64,row_waves=1,channel_waves=1"
+        printed = self.tool(f"{work} --simulate --pack kernels --candidates 2 {given}")
+        self.assertRegex(printed, "skipped .* tokens=17: .* power of two")
+        self.assertRegex(printed, "skipped .*waves=1.* bytes spill")
+        self.assertIn("3 candidates for 1 entries", printed)
 
-        self.tool(f"{SMALL} --bundle kernels --tune table --json raw", env=NO_COMPILER)
+        printed = self.tool(f"{work} --simulate --bundle kernels --tune table --json raw", env=NO_COMPILER)
         tried = self.read_json("raw")["decodes"]
-        self.assertCountEqual([each["overrides"] for each in tried], schedules)
-        best = min((each for each in tried if "error" not in each), key=lambda each: each["modelled_microseconds"])
-        (entry,) = self.read_json("table")["entries"]
-        self.assertEqual(entry["spec"]["schedule"], best["schedule"])
+        self.assertEqual(len({each["schedule"] for each in tried}), 3)
+        self.assertRegex(printed, r"0\.00\d+  default\n.*0\.00\d+  \w+=\d+\n.*0\.00\d+  \S*slots=2")
+        best = min(tried, key=lambda each: each["modelled_microseconds"])
+        entry, general = self.read_json("table")["entries"]
+        self.assertEqual(entry["spec"]["schedule"], best["overrides"])
         self.assertTrue(entry["basis"].startswith("modelled"))
+        self.assertEqual(general["spec"]["batch_hint"], 0)
+        left_out = set(best["overrides"].split(",")) - set(general["spec"]["schedule"].split(","))
+        self.assertEqual({each.split("=")[0] for each in left_out}, {"merge_parts", "deal_chunk"})
 
-        run = "mla-run --simulate --random 2x200 --kv-format fp8 --page-size 64 --report report"
-        self.tool(f"{run} --tuning table", env={"MLAC_RECORD_SPECS": "asked"})
-        self.assertEqual(self.read_json("asked")["schedule"], best["schedule"])
-        self.assertEqual(self.read_json("report")["kernel"]["schedule"], best["schedule"])
+        # A page list, and then a shape that is far from the tuned one.
+        for shape, wanted in ("4x1000", entry), ("1x70", general):
+            run = f"mla-run --simulate --random {shape} --kv-format fp8 --page-size 64 --tuning table --report report"
+            self.tool(run)
+            self.assertEqual(self.read_json("report")["kernel"]["spec"]["schedule"], wanted["spec"]["schedule"])
+
+    def test_the_tuner_compiles_its_candidates_where_it_can(self):
+        self.tool(f"{SMALL} --tune table --schedule slots=2 --json raw")
+        default, given = self.read_json("raw")["decodes"]
+        self.assertNotIn("slots=", default["overrides"].replace("_slots", ""))
+        self.assertIn(",slots=2,", given["schedule"])
+        self.assertEqual(len(self.read_json("table")["entries"]), 1)
 
     def test_bad_input_is_refused_before_anything_runs(self):
         for name in "notes", "table":
@@ -102,6 +114,7 @@ class MlaBench(ToolCase):
             ("--shape 2x200,4", "the shape is '4'"),
             ("--heads 16,300", "heads is 300"),
             ("--kv-format int4", "--kv-format is 'int4'"),
+            ("--group sparse --kv-format bf16", "no work in the formats"),
             ("--tune table", "table: the tuning table must be valid JSON"),
         ]:
             with self.subTest(words):

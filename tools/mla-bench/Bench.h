@@ -5,6 +5,7 @@
 #define MLA_TOOLS_MLA_BENCH_BENCH_H
 
 #include "common/Session.h"
+#include "mla/Reference/Problem.h"
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -12,18 +13,28 @@ namespace mla {
 
 using Json = nlohmann::ordered_json;
 
-/// Every combination of the lists is timed. An empty list stands for its default.
+/// An empty list or text, or 0 candidates, stands for the default.
 struct BenchOptions {
   SessionOptions session;
-  std::vector<std::string> shapes, formats, schedules, floorSchedules;
-  std::vector<int> heads{16}, queries{1}, pageSizes{64}, workgroups{0};
-  std::string indexing = "page_list";
-  std::string precision = "accurate";
+  std::vector<std::string> groups, shapes, formats, schedules, floorSchedules;
+  std::vector<int> heads, queries, pageSizes{64}, workgroups{0};
+  std::string indexing = "block_table";
+  std::string precision;
   int samples = 15;
+  int candidates = 0;
   int timeoutSeconds = 60;
   bool noFloor = false;
-  std::string json, tune;
+  std::string json, tune, pack;
 };
+
+struct Workload {
+  std::string group; ///< Empty for one that the options list.
+  std::string shape;
+  Recipe recipe;
+
+  int64_t tokens() const;
+};
+std::vector<Workload> listWorkloads(const BenchOptions &options, const Device &device);
 
 /// Where the jobs go. A job is a record with a "kind", and a function that adds what it measures.
 class JobRunner {

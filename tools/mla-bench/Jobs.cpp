@@ -1,26 +1,23 @@
 // What mla-bench times: for each workload its floor and then each schedule, and once the host.
 
+#include "Candidates.h"
 #include "Testbed.h"
 #include "mla/Runtime/Plan.h"
 
 #include <nlohmann/json.hpp>
 
-#include <numeric>
+#include <future>
+#include <thread>
 
 namespace mla {
 namespace {
 
 using Texts = std::vector<std::string>;
 
-const Texts leaderboardShapes{"4x1024",  "4x8192",  "32x1024",  "32x8192",
-                              "64x1024", "64x8192", "256x1024", "256x8192"};
-const Texts simulatorShapes{"2x200"};
 const Texts floorSchedules{"waves=16,unroll=8,per_unit=1", "waves=16,unroll=4,per_unit=2",
                            "waves=16,unroll=2,per_unit=2", "waves=16,unroll=1,per_unit=2",
                            "waves=8,unroll=8,per_unit=4",  "waves=8,unroll=4,per_unit=4",
                            "waves=8,unroll=8,per_unit=1",  "waves=4,unroll=4,per_unit=7"};
-/// A prime, so that no tile or page size falls in step with the cache's repetition.
-constexpr int64_t distinctRows = 4093;
 
 Texts orDefault(const Texts &given, const Texts &otherwise) {
   return given.empty() ? otherwise : given;
@@ -35,18 +32,9 @@ public:
     const DeviceInfo &info = device.info();
     if (device.isSimulated())
       setSimulatorOption("timing", 1);
-    Texts shapes =
-        orDefault(options.shapes, device.isSimulated() ? simulatorShapes : leaderboardShapes);
-    Texts formats =
-        orDefault(options.formats, {"bf16", info.target == "gfx942" ? "fp8_fnuz" : "fp8", "mxfp4"});
     // All are made first, so that bad input is refused before any time is spent.
-    std::vector<std::pair<std::string, Recipe>> workloads;
-    for (const std::string &format : formats)
-      for (int heads : options.heads)
-        for (int queries : options.queries)
-          for (int pageSize : options.pageSizes)
-            for (const std::string &shape : shapes)
-              workloads.emplace_back(shape, makeRecipe(format, shape, heads, queries, pageSize));
+    workloads = listWorkloads(options, device);
+    solutions.resize(workloads.size());
 
     runner.run({{"kind", "device"},
                 {"name", session.describe()},
@@ -57,60 +45,43 @@ public:
                           : device.isSimulated() ? "counted"
                                                  : "measured"}},
                [](Json &) {});
-    for (const auto &[shape, recipe] : workloads) {
+    for (; current < workloads.size(); ++current) {
       testbed.reset();
-      addJobs(shape, recipe);
-      if (&recipe == &workloads[0].second && options.tune.empty())
-        addHostJob(recipe);
+      addJobs(workloads[current]);
+      if (current == 0 && options.tune.empty())
+        addHostJob(workloads[0].recipe);
     }
   }
 
 private:
-  Recipe makeRecipe(const std::string &format, const std::string &shape, int heads, int queries,
-                    int pageSize) const {
-    Recipe recipe{.lengths = parseLengths(shape), .distinctRows = distinctRows};
-    KernelSpec &spec = recipe.spec;
-    spec.target = device.info().target;
-    spec.kvFormat = parseName<KvFormat>(format, "--kv-format");
-    spec.heads = heads;
-    spec.maxQueries = queries;
-    spec.indexing = parseName<Indexing>(options.indexing, "--indexing");
-    if (pageSize == 0)
-      spec.indexing = Indexing::Packed;
-    spec.pageSize = spec.indexing == Indexing::Packed ? 1 : pageSize;
-    spec.precision = parseName<Precision>(options.precision, "--precision");
-    if (spec.precision == Precision::Fast)
-      recipe.logitSpread = 1;
-    spec.batchHint = recipe.lengths.size();
-    spec.lengthHint = std::max<int64_t>(tokensOf(recipe) / spec.batchHint, 1);
-    validate(spec);
-    return recipe;
-  }
-
-  static int64_t tokensOf(const Recipe &recipe) {
-    return std::accumulate(recipe.lengths.begin(), recipe.lengths.end(), int64_t{0});
-  }
-
   /// Made for the first job that needs it. Null where plans are only being recorded.
-  Testbed *testbedFor(const Recipe &recipe) {
-    if (!testbed && !device.isAbsent())
-      testbed = std::make_unique<Testbed>(session, recipe, options.samples);
+  Testbed *currentTestbed() {
+    if (!spacer && !device.isSimulated())
+      spacer.emplace(session.context(), spacerSpec(device.info().target));
+    if (testbed || device.isAbsent())
+      return testbed.get();
+    // The oracle takes longer than the GPU does, so half of the host's cores work ahead.
+    size_t end = current + std::clamp(std::thread::hardware_concurrency() / 2, 1u, 8u);
+    for (size_t i = current; i < std::min(end, workloads.size()); ++i)
+      if (!solutions[i].valid())
+        solutions[i] = std::async(std::launch::async,
+                                  [this, i] { return SolvedProblem(workloads[i].recipe); });
+    testbed = std::make_unique<Testbed>(device, solutions[current].get(),
+                                        spacer ? &*spacer : nullptr, options.samples);
     return testbed.get();
   }
 
-  /// The compiler's own choice is always a candidate, so that the report can say how good it is.
+  /// When tuning, the first is the compiler's own choice, so that the report can say how good it
+  /// is.
   Texts candidates(const KernelSpec &spec) {
     Texts list = options.schedules;
     std::ranges::replace(list, std::string("default"), std::string());
     if (options.tune.empty())
       return orDefault(list, {""});
-    if (list.empty())
-      list = session.context().bundledSchedules(spec);
-    std::erase(list, "");
-    if (list.empty() && options.schedules.empty())
-      list = listSchedules(spec);
-    list.insert(list.begin(), "");
-    return list;
+    Context &context = session.context();
+    if (context.bundledSchedules(spec).empty() && hasCompiler())
+      context.addKernels(compileCandidates(options, context, spec));
+    return orDefault(context.bundledSchedules(spec), {""});
   }
 
   mlac::Plan plan(KernelSpec spec, const std::string &schedule, int workgroups) {
@@ -118,15 +89,17 @@ private:
     return session.api.plan(describeDecode(spec, 0, workgroups));
   }
 
-  void addJobs(const std::string &shape, const Recipe &recipe) {
+  void addJobs(const Workload &work) {
+    const Recipe &recipe = work.recipe;
     KernelSpec spec = specFor(describeDecode(recipe.spec), recipe.spec.target);
-    int64_t bytes = tokensOf(recipe) * tokenBytes(spec);
+    int64_t bytes = work.tokens() * tokenBytes(spec);
     if (!options.noFloor && options.tune.empty() && floors.insert(bytes).second)
       addFloorJobs(recipe, bytes);
     for (const std::string &schedule : candidates(spec)) {
       for (int workgroups : options.workgroups) {
         runner.run({{"kind", "decode"},
-                    {"shape", shape},
+                    {"group", work.group},
+                    {"shape", work.shape},
                     {"spec", Json::parse(toJson(spec))},
                     {"overrides", schedule},
                     {"workgroups_override", workgroups},
@@ -136,7 +109,7 @@ private:
                      Json description = Json::parse(planned.describe());
                      for (const char *key : {"schedule", "workgroups", "resources"})
                        record[key] = description[key];
-                     if (Testbed *bed = testbedFor(recipe))
+                     if (Testbed *bed = currentTestbed())
                        bed->timeDecode(planned, record);
                    });
       }
@@ -152,7 +125,7 @@ private:
                        .op = KernelOp::Stream, .target = recipe.spec.target, .schedule = schedule};
                    validate(spec);
                    Launcher kernel(session.context(), canonical(spec));
-                   if (Testbed *bed = testbedFor(recipe))
+                   if (Testbed *bed = currentTestbed())
                      bed->timeFloor(kernel, record);
                  });
   }
@@ -160,7 +133,7 @@ private:
   void addHostJob(const Recipe &recipe) {
     runner.run({{"kind", "host"}}, [&](Json &record) {
       mlac::Plan planned = plan(recipe.spec, candidates(recipe.spec)[0], options.workgroups[0]);
-      if (Testbed *bed = testbedFor(recipe))
+      if (Testbed *bed = currentTestbed())
         bed->timeHost(planned, record);
     });
   }
@@ -169,6 +142,10 @@ private:
   JobRunner &runner;
   Session session;
   Device &device;
+  std::vector<Workload> workloads;
+  std::vector<std::future<SolvedProblem>> solutions;
+  size_t current = 0;
+  std::optional<Launcher> spacer;
   std::unique_ptr<Testbed> testbed;
   std::set<int64_t> floors; ///< The sizes that have one already.
 };

@@ -1,6 +1,6 @@
 // Turns the jobs' records into a table, a JSON file and a tuning table.
 
-#include "Bench.h"
+#include "Candidates.h"
 #include "mla/Bundle/Files.h"
 
 #include <nlohmann/json.hpp>
@@ -19,15 +19,20 @@ double costOf(const Json &record) {
   return record.value("microseconds", record.value("modelled_microseconds", 0.0));
 }
 
-std::string workloadOf(const Json &record) {
+/// What the shapes of one mean have in common.
+std::string familyOf(const Json &record, bool withRows = false) {
   const Json &spec = record["spec"];
-  std::string indexing = spec["indexing"];
-  return concat(spec["kv_format"].get<std::string>(), " h", spec["heads"], " q",
-                spec["max_queries"], " ",
-                indexing == "packed"      ? indexing
-                : indexing == "page_list" ? concat("p", spec["page_size"])
-                                          : concat(indexing, spec["page_size"]));
+  std::string indexing = spec["indexing"], group = record["group"];
+  return concat(
+      withRows || group.empty() ? "" : group + " ", spec["kv_format"].get<std::string>(),
+      spec["precision"] == "fast" ? " fast" : "",
+      withRows || group.empty() ? concat(" h", spec["heads"], " q", spec["max_queries"]) : "", " ",
+      indexing == "packed"        ? indexing
+      : indexing == "block_table" ? concat("p", spec["page_size"])
+                                  : concat(indexing, spec["page_size"]));
 }
+
+std::string workloadOf(const Json &record) { return familyOf(record, /*withRows=*/true); }
 
 std::string variantOf(const Json &record) {
   std::string overrides = record["overrides"];
@@ -76,13 +81,14 @@ private:
     basis = record["basis"];
     std::string name = record["name"];
     if (basis == "measured")
-      std::printf("Measured on %s: microseconds a call, the median of %d graph replays.\n"
-                  "%-22s %-18s %9s %7s %9s %7s %7s  %s\n",
+      std::printf("Measured on %s: microseconds that a call adds to a layer, the median of %d "
+                  "graph replays.\n"
+                  "%-26s %-18s %9s %7s %9s %7s %7s  %s\n",
                   name.c_str(), options.samples, "workload", "shape", "time", "TB/s", "floor",
                   "ratio", "error", "schedule");
     else if (basis == "counted")
       std::printf("Counted in %s for each call, with a modelled time: no GPU ran.\n"
-                  "%-22s %-18s %12s %13s %11s %7s  %s\n",
+                  "%-26s %-18s %12s %13s %11s %7s  %s\n",
                   name.c_str(), "workload", "shape", "instructions", "read / cache", "modelled us",
                   "error", "schedule");
   }
@@ -104,10 +110,11 @@ private:
     if (best != floors.end())
       record["floor_microseconds"] = best->second;
     raw["decodes"].push_back(record);
+    std::string variant = options.tune.empty() ? variantOf(record) : candidateOf(record);
     if (basis == "none" && !failed(record))
       return;
 
-    std::printf("%-22s %-18s ", workloadOf(record).c_str(),
+    std::printf("%-26s %-18s ", workloadOf(record).c_str(),
                 record["shape"].get<std::string>().c_str());
     double cost = costOf(record), bytes = record["kv_bytes"];
     if (record.contains("instructions")) {
@@ -121,10 +128,17 @@ private:
         std::printf("%9s %7s ", "-", "-");
     }
     if (failed(record))
-      std::printf(" FAILED  %s: %s\n", variantOf(record).c_str(),
-                  record["error"].get<std::string>().c_str());
+      std::printf(" FAILED  %s: %s\n", variant.c_str(), record["error"].get<std::string>().c_str());
     else
-      std::printf("%7.4f  %s\n", record["relative_l2"].get<double>(), variantOf(record).c_str());
+      std::printf("%7.4f  %s\n", record["relative_l2"].get<double>(), variant.c_str());
+  }
+
+  /// A whole schedule is long, so a candidate goes by how it differs from the first of its spec.
+  std::string candidateOf(const Json &record) {
+    std::string own = record["overrides"];
+    const std::string &first =
+        firstCandidates.try_emplace(record["spec"].dump(), own).first->second;
+    return own == first ? "default" : changesFrom(first, own);
   }
 
   /// The decodes with equal keys together, in their first order.
@@ -144,9 +158,9 @@ private:
       time *= std::pow(costOf(record), share);
       floor *= std::pow(record.value("floor_microseconds", 0.0), share);
     }
-    std::string workload = workloadOf(group[0]), variant = variantOf(group[0]);
+    std::string workload = familyOf(group[0]), variant = variantOf(group[0]);
     Json mean{{"workload", workload}, {"variant", variant}, {"microseconds", time}};
-    std::printf("%-22s %-18s %9.2f %7s ", workload.c_str(), "geometric mean", time, "");
+    std::printf("%-26s %-18s %9.2f %7s ", workload.c_str(), "geometric mean", time, "");
     if (floor > 0) {
       mean["floor_microseconds"] = floor;
       std::printf("%9.2f %7.3f", floor, time / floor);
@@ -159,7 +173,7 @@ private:
 
   bool summarize() {
     for (const auto &group :
-         groupBy([](const Json &record) { return workloadOf(record) + variantOf(record); }))
+         groupBy([](const Json &record) { return familyOf(record) + variantOf(record); }))
       if (basis == "measured" && group.size() > 1 && std::ranges::none_of(group, failed))
         addMean(group);
 
@@ -175,34 +189,60 @@ private:
     return failures == 0;
   }
 
-  /// A candidate may fail. Only a shape for which all do is a failure.
+  /// The geometric mean of a candidate's costs, or infinity if it failed on any workload.
+  static double meanCost(const std::vector<Json> &records, const Json &candidate) {
+    double sum = 0, count = 0;
+    for (const Json &record : records)
+      if (record["overrides"] == candidate["overrides"])
+        sum += failed(record) ? INFINITY : std::log(std::max(costOf(record), 1e-3)), ++count;
+    return std::exp(sum / count);
+  }
+
+  /// A candidate may fail. Only an entry for which all do is a failure.
   bool tune() {
     bool complete = true;
-    for (const auto &group : groupBy([](const Json &record) {
-           return record["spec"].dump() + record["shape"].get<std::string>();
-         })) {
+    std::vector<TuningEntry> ofGroups;
+    std::printf("\nEach entry, by its hints:\n");
+    for (const auto &records : groupBy([](const Json &record) { return record["spec"].dump(); })) {
       const Json &best = *std::ranges::min_element(
-          group, {}, [](const Json &each) { return failed(each) ? INFINITY : costOf(each); });
-      std::printf("%-22s %-18s ", workloadOf(best).c_str(),
-                  best["shape"].get<std::string>().c_str());
-      if (failed(best)) {
+          records, {}, [&](const Json &each) { return meanCost(records, each); });
+      TuningEntry entry{specFromJson(best["spec"].dump()), meanCost(records, best),
+                        concat(basis == "measured" ? "measured on " : "modelled in ",
+                               raw["device"]["name"].get<std::string>())};
+      std::printf("%-26s %-18s ", workloadOf(best).c_str(),
+                  concat(entry.spec.batchHint, "x", entry.spec.lengthHint).c_str());
+      if (std::isinf(entry.microseconds)) {
         std::printf("no schedule worked\n");
         complete = false;
         continue;
       }
-      TuningEntry entry{specFromJson(best["spec"].dump()), costOf(best),
-                        concat(basis == "measured" ? "measured on " : "modelled in ",
-                               raw["device"]["name"].get<std::string>())};
-      entry.spec.schedule = best["schedule"];
+      entry.spec.schedule = best[best["overrides"] == "" ? "schedule" : "overrides"];
       table.add(entry);
-      std::printf("best of %zu: %s", group.size(), variantOf(best).c_str());
-      if (!failed(group[0]))
-        std::printf("; the default costs %.3f times that", costOf(group[0]) / costOf(best));
-      std::printf("\n");
+      if (best["group"] != "")
+        ofGroups.push_back(entry);
+      std::printf("%9.2f  %s; the default costs %.3f times that\n", entry.microseconds,
+                  candidateOf(best).c_str(), meanCost(records, records[0]) / entry.microseconds);
     }
+    addGeneralEntries(ofGroups);
     if (!table.entries().empty())
       replaceFile(options.tune, table.print());
     return complete;
+  }
+
+  /// An entry without hints serves the shapes that have none. Each operation gets the schedule of
+  /// its most usual shape, less the fields that the compiler derives from the batch.
+  void addGeneralEntries(std::vector<TuningEntry> entries) {
+    const KernelSpec usual{.batchHint = 64, .lengthHint = 8192};
+    std::ranges::stable_sort(entries, std::greater(), [&](const TuningEntry &entry) {
+      return hintDistance(usual, entry.spec);
+    });
+    for (TuningEntry &entry : entries) {
+      KernelSpec &spec = entry.spec;
+      entry.basis += concat(", at ", spec.batchHint, "x", spec.lengthHint);
+      spec.batchHint = spec.lengthHint = 0;
+      spec.schedule = without(spec.schedule, {"merge_parts", "deal_chunk"});
+      table.add(entry);
+    }
   }
 
   const BenchOptions &options;
@@ -212,6 +252,7 @@ private:
   std::string basis;
   std::map<int64_t, double> floors; ///< The best time for each size.
   std::set<std::string> floorErrors;
+  std::map<std::string, std::string> firstCandidates; ///< By the spec.
   TuningTable table;
   int failures = 0;
 };

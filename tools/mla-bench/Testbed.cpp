@@ -18,6 +18,7 @@ constexpr int64_t mostCopies = 1024;
 constexpr int64_t leastCalls = 8, mostShortCalls = 64, bytesPerGraph = int64_t{2} << 30;
 constexpr int warmUps = 3;
 constexpr int64_t oracleKeys = 1 << 16;
+constexpr int64_t vectorBytes = 16, spacerBytes = 16 << 10;
 
 int64_t roundUp(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
@@ -28,10 +29,16 @@ double median(std::vector<double> values) {
 
 } // namespace
 
-Testbed::Testbed(Session &session, const Recipe &recipe, int samples)
-    : device(session.device()), samples(samples), problem(generateProblem(recipe)),
-      exact(solveSample(problem, oracleKeys)), tensors(device, problem),
-      stream(device.createStream()) {
+KernelSpec spacerSpec(const std::string &target) {
+  return canonical({.op = KernelOp::Stream, .target = target, .schedule = "overlap=0,unroll=1"});
+}
+
+SolvedProblem::SolvedProblem(const Recipe &recipe)
+    : problem(generateProblem(recipe)), exact(solveSample(problem, oracleKeys)) {}
+
+Testbed::Testbed(Device &device, SolvedProblem solved, const Launcher *spacer, int samples)
+    : device(device), spacer(spacer), samples(samples), problem(std::move(solved.problem)),
+      exact(std::move(solved.exact)), tensors(device, problem), stream(device.createStream()) {
   constexpr int64_t alignment = 4096;
   int64_t valueBytes = tensors.kv.size();
   int64_t scaleBytes = problem.shape.aside == CacheFormat::InTensor ? tensors.kvScale.size() : 0;
@@ -52,28 +59,28 @@ Testbed::Testbed(Session &session, const Recipe &recipe, int samples)
     device.copy(first + scalesOffset, tensors.kvScale.view.data, scaleBytes, Direction::OnDevice);
   repeatOnDevice(device, first, copies * copyBytes, copyBytes);
   tensors.args.stream = stream.get();
+
+  if (spacer) {
+    spacerMemory = device.allocate(spacerBytes + vectorBytes);
+    device.fill(spacerMemory.get(), 0, spacerBytes);
+    spacerMicroseconds = median(timeSteps(mostShortCalls, [&](int) { launchSpacer(); }));
+  }
 }
 
-void Testbed::timeCalls(const std::function<void(char *)> &call, Json &record) {
+void Testbed::launchSpacer() {
+  KernelArguments arguments;
+  arguments.input.data = spacerMemory.get();
+  arguments.input.size0 = spacerBytes;
+  arguments.output.data = static_cast<char *>(spacerMemory.get()) + spacerBytes;
+  arguments.workgroups = spacer->gridFor(spacerBytes);
+  spacer->launch(arguments, stream.get());
+}
+
+std::vector<double> Testbed::timeSteps(int count, const std::function<void(int)> &step) {
   Handle graph = device.capture(stream.get(), [&] {
-    for (int i = 0; i < calls; ++i)
-      call(static_cast<char *>(pool.get()) + i % copies * copyBytes);
+    for (int i = 0; i < count; ++i)
+      step(i);
   });
-  record["caches"] = copies;
-  record["calls_per_replay"] = calls;
-
-  // How long the simulator takes says nothing about a GPU, so it gives its own figures instead.
-  if (device.isSimulated()) {
-    takeSimulatorReport();
-    device.replay(graph.get(), stream.get());
-    Json counts = Json::parse(takeSimulatorReport());
-    for (const char *name : {"instructions", "global_read_bytes", "global_write_bytes"})
-      record[name] = counts[name].get<int64_t>() / calls;
-    if (counts.contains("modelled_microseconds"))
-      record["modelled_microseconds"] = counts["modelled_microseconds"].get<double>() / calls;
-    return;
-  }
-
   // Everything is queued at once, so the GPU never waits for the host between two events.
   std::vector<Handle> events(samples + 1);
   for (Handle &event : events)
@@ -85,8 +92,39 @@ void Testbed::timeCalls(const std::function<void(char *)> &call, Json &record) {
   }
   std::vector<double> times;
   for (int i = 0; i < samples; ++i)
-    times.push_back(device.microsecondsBetween(events[i].get(), events[i + 1].get()) / calls);
+    times.push_back(device.microsecondsBetween(events[i].get(), events[i + 1].get()) / count);
+  return times;
+}
+
+void Testbed::timeCalls(const std::function<void(char *)> &call, Json &record) {
+  auto cache = [&](int i) { return static_cast<char *>(pool.get()) + i % copies * copyBytes; };
+  record["caches"] = copies;
+  record["calls_per_replay"] = calls;
+
+  // How long the simulator takes says nothing about a GPU, so it gives its own figures instead.
+  if (device.isSimulated()) {
+    Handle graph = device.capture(stream.get(), [&] {
+      for (int i = 0; i < calls; ++i)
+        call(cache(i));
+    });
+    takeSimulatorReport();
+    device.replay(graph.get(), stream.get());
+    Json counts = Json::parse(takeSimulatorReport());
+    for (const char *name : {"instructions", "global_read_bytes", "global_write_bytes"})
+      record[name] = counts[name].get<int64_t>() / calls;
+    if (counts.contains("modelled_microseconds"))
+      record["modelled_microseconds"] = counts["modelled_microseconds"].get<double>() / calls;
+    return;
+  }
+
+  std::vector<double> times = timeSteps(calls, [&](int i) {
+    launchSpacer();
+    call(cache(i));
+  });
+  for (double &time : times)
+    time -= spacerMicroseconds;
   record["microseconds"] = median(times);
+  record["spacer_microseconds"] = spacerMicroseconds;
   record["samples"] = times;
 }
 
@@ -109,7 +147,6 @@ void Testbed::timeDecode(const mlac::Plan &plan, Json &record) {
 }
 
 void Testbed::timeFloor(const Launcher &kernel, Json &record) {
-  constexpr int64_t vectorBytes = 16;
   Handle sink = device.allocate(vectorBytes);
   KernelArguments arguments;
   arguments.input.size0 = problem.ownedBytes() / vectorBytes * vectorBytes;

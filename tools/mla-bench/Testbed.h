@@ -9,9 +9,22 @@
 
 namespace mla {
 
+/// The small kernel between two timed calls. It is launched as a layer's other kernels are, so a
+/// call cannot overlap the one before it.
+KernelSpec spacerSpec(const std::string &target);
+
+/// A workload's part on the host, which is slow to make.
+struct SolvedProblem {
+  explicit SolvedProblem(const Recipe &recipe);
+
+  Problem problem;
+  std::vector<ExactRow> exact;
+};
+
 class Testbed {
 public:
-  Testbed(Session &session, const Recipe &recipe, int samples);
+  /// The simulator needs no `spacer`.
+  Testbed(Device &device, SolvedProblem solved, const Launcher *spacer, int samples);
 
   /// Each adds its figures to `record`. A decode's result is checked against the oracle.
   void timeDecode(const mlac::Plan &plan, Json &record);
@@ -21,8 +34,14 @@ public:
 private:
   /// Times replays of a graph in which `call` is given each copy of the cache in turn.
   void timeCalls(const std::function<void(char *cache)> &call, Json &record);
+  /// The microseconds of each replay of a graph of so many steps, for one step.
+  std::vector<double> timeSteps(int count, const std::function<void(int)> &step);
+  void launchSpacer();
 
   Device &device;
+  const Launcher *const spacer;
+  double spacerMicroseconds = 0;
+  Handle spacerMemory;
   const int samples;
   const Problem problem;
   const std::vector<ExactRow> exact;

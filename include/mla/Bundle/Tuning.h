@@ -31,7 +31,8 @@ public:
   void add(const TuningTable &table);
 
   /// The entry for a canonical `spec` whose shape is nearest its hints, if one is within a doubling
-  /// of them. If its own operation has none, that of another which the same schedule suits serves.
+  /// of them, or else one without hints. If its own operation has none, that of another which the
+  /// same schedule suits serves.
   const TuningEntry *find(const KernelSpec &spec) const;
   /// `spec` with the table's schedule, unless it has overrides of its own or the table has none.
   KernelSpec apply(KernelSpec spec) const;

@@ -22,6 +22,8 @@ struct LoadedKernel {
   const char *origin; ///< "bundle", "cache", "compiler", or "none" on a stand-in device.
 };
 
+/// Whether the compiler's library is installed.
+bool hasCompiler();
 /// The override strings of every schedule that the compiler finds legal for `spec`.
 std::vector<std::string> listSchedules(const KernelSpec &spec);
 
@@ -38,12 +40,14 @@ public:
   /// Makes a kernel that is in no added bundle an error.
   void useBundlesOnly();
   /// The schedule overrides of the added kernels that were made for just this operation and
-  /// shape.
+  /// shape, in their order.
   std::vector<std::string> bundledSchedules(const KernelSpec &spec);
 
   /// The kernel for a canonical spec: from a bundle, the disk cache or the compiler, in that order.
   /// Its query tokens may be rounded up. With `moreQueries`, a bundled one for any more may serve.
   LoadedKernel load(const KernelSpec &spec, bool moreQueries = false);
+  /// The kernel for just this canonical spec, whatever bundles and tables have.
+  std::shared_ptr<const Kernel> compile(const KernelSpec &spec);
 
 private:
   struct Compiled {

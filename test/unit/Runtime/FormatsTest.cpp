@@ -201,6 +201,16 @@ TEST(Tuning, AnEntryServesWhatTheSameScheduleSuits) {
   EXPECT_EQ(table.apply(spec).schedule, "exact=1");
 }
 
+TEST(Tuning, AnEntryWithoutHintsServesTheShapesThatHaveNone) {
+  TuningTable table;
+  table.add({{.heads = 8, .batchHint = 4, .lengthHint = 1024, .schedule = "near=1"}});
+  table.add({{.schedule = "any=1"}});
+  EXPECT_EQ(table.apply({.batchHint = 8, .lengthHint = 1024}).schedule, "near=1");
+  EXPECT_EQ(table.apply({.batchHint = 512, .lengthHint = 64}).schedule, "any=1");
+  EXPECT_EQ(table.apply({.heads = 8}).schedule, "any=1");
+  EXPECT_EQ(table.apply({.heads = 32}).schedule, "");
+}
+
 TEST(Tuning, EveryCountOfABatchInvariantDecodeGetsOneEntry) {
   TuningTable table;
   for (int queries : {1, 4})
