@@ -23,7 +23,7 @@ struct BenchOptions {
   int samples = 15;
   int candidates = 0;
   int timeoutSeconds = 60;
-  bool noFloor = false;
+  bool noFloor = false, floorOnly = false;
   std::string json, tune, pack;
 };
 

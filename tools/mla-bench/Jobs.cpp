@@ -48,7 +48,7 @@ public:
     for (; current < workloads.size(); ++current) {
       testbed.reset();
       addJobs(workloads[current]);
-      if (current == 0 && options.tune.empty())
+      if (current == 0 && options.tune.empty() && !options.floorOnly)
         addHostJob(workloads[0].recipe);
     }
   }
@@ -64,8 +64,9 @@ private:
     size_t end = current + std::clamp(std::thread::hardware_concurrency() / 2, 1u, 8u);
     for (size_t i = current; i < std::min(end, workloads.size()); ++i)
       if (!solutions[i].valid())
-        solutions[i] = std::async(std::launch::async,
-                                  [this, i] { return SolvedProblem(workloads[i].recipe); });
+        solutions[i] = std::async(std::launch::async, [this, i] {
+          return SolvedProblem(workloads[i].recipe, !options.floorOnly);
+        });
     testbed = std::make_unique<Testbed>(device, solutions[current].get(),
                                         spacer ? &*spacer : nullptr, options.samples);
     return testbed.get();
@@ -95,7 +96,7 @@ private:
     int64_t bytes = work.tokens() * tokenBytes(spec);
     if (!options.noFloor && options.tune.empty() && floors.insert(bytes).second)
       addFloorJobs(recipe, bytes);
-    for (const std::string &schedule : candidates(spec)) {
+    for (const std::string &schedule : options.floorOnly ? Texts() : candidates(spec)) {
       for (int workgroups : options.workgroups) {
         runner.run({{"kind", "decode"},
                     {"group", work.group},

@@ -172,6 +172,10 @@ private:
   }
 
   bool summarize() {
+    if (options.floorOnly)
+      for (auto [bytes, time] : floors)
+        std::printf("%-26s %-18s %9.2f %7.3f\n", "floor", concat(bytes, " bytes").c_str(), time,
+                    static_cast<double>(bytes) / time / 1e6);
     for (const auto &group :
          groupBy([](const Json &record) { return familyOf(record) + variantOf(record); }))
       if (basis == "measured" && group.size() > 1 && std::ranges::none_of(group, failed))
@@ -179,7 +183,7 @@ private:
 
     if (const Json &host = raw["host"]; failed(host)) {
       std::printf("host time FAILED: %s\n", host["error"].get<std::string>().c_str());
-    } else {
+    } else if (!host.is_null()) {
       double run = host["run_microseconds"], bare = host["bare_launch_microseconds"];
       std::printf("Host time of one run, measured%s: %.2f us, %+.2f us against a bare launch.\n",
                   basis == "counted" ? " into a capture of the simulator" : "", run, run - bare);

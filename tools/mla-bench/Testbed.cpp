@@ -33,8 +33,9 @@ KernelSpec spacerSpec(const std::string &target) {
   return canonical({.op = KernelOp::Stream, .target = target, .schedule = "overlap=0,unroll=1"});
 }
 
-SolvedProblem::SolvedProblem(const Recipe &recipe)
-    : problem(generateProblem(recipe)), exact(solveSample(problem, oracleKeys)) {}
+SolvedProblem::SolvedProblem(const Recipe &recipe, bool isChecked)
+    : problem(generateProblem(recipe)),
+      exact(isChecked ? solveSample(problem, oracleKeys) : std::vector<ExactRow>()) {}
 
 Testbed::Testbed(Device &device, SolvedProblem solved, const Launcher *spacer, int samples)
     : device(device), spacer(spacer), samples(samples), problem(std::move(solved.problem)),

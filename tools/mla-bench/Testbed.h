@@ -15,7 +15,7 @@ KernelSpec spacerSpec(const std::string &target);
 
 /// A workload's part on the host, which is slow to make.
 struct SolvedProblem {
-  explicit SolvedProblem(const Recipe &recipe);
+  SolvedProblem(const Recipe &recipe, bool isChecked);
 
   Problem problem;
   std::vector<ExactRow> exact;

@@ -40,7 +40,9 @@ int main(int argc, char **argv) {
                              "How many share the tokens. Default: 0, the planner's choice");
   app.add_option("--floor-schedule", options.floorSchedules,
                  "A streaming kernel to try, as waves=W,unroll=U,per_unit=P; may be repeated");
-  app.add_flag("--no-floor", options.noFloor, "Leave the floor out");
+  auto *noFloor = app.add_flag("--no-floor", options.noFloor, "Leave the floor out");
+  auto *floorOnly =
+      app.add_flag("--floor-only", options.floorOnly, "Leave all else out")->excludes(noFloor);
   app.add_option("--samples", options.samples, "Timed replays. Default: 15")
       ->check(CLI::Range(1, 1000));
   app.add_option("--timeout", options.timeoutSeconds,
@@ -50,7 +52,7 @@ int main(int argc, char **argv) {
   auto *tune = app.add_option("--tune", options.tune,
                               "Time the candidates, or a bundle's, and put the best in this table")
                    ->type_name("FILE")
-                   ->excludes(workgroups);
+                   ->excludes(workgroups, floorOnly);
   app.add_option("--candidates", options.candidates,
                  "How many of the cost model's schedules to try for each entry, beside each "
                  "--schedule. Default: 6, or 1 with --schedule")
@@ -58,7 +60,7 @@ int main(int argc, char **argv) {
   app.add_option("--pack", options.pack, "Time nothing; compile the candidates into this bundle")
       ->type_name("FILE")
       ->needs("--target")
-      ->excludes(workgroups, json, tune);
+      ->excludes(workgroups, floorOnly, json, tune);
 
   return mla::runTool(app, argc, argv, [&] {
     if (options.pack.empty())

@@ -1,0 +1,1 @@
+"""What h100.py and h100_report.py are made of."""
