@@ -9,7 +9,7 @@ import torch
 import mlac
 import mlac.compat
 
-GOAL_MICROSECONDS = 15
+GOAL = 2.5  # For mlac.decode with `out` and `lse`, as a multiple of torch.add.
 # Fewer calls than the driver's queue holds, so that none waits for the GPU.
 CALLS, ROUNDS = 200, 31
 
@@ -32,7 +32,7 @@ def main() -> None:
     kv, scale = mlac.quantize(torch.randn(64, 16, 576, dtype=torch.bfloat16, device="cuda"), "fp8")
     table = torch.randperm(64, dtype=torch.int32, device="cuda").view(4, 16)
     lengths = torch.full((4,), 256, dtype=torch.int32, device="cuda")
-    out, _ = mlac.decode(q, kv, block_table=table, kv_lens=lengths, kv_scale=scale)
+    out, lse = mlac.decode(q, kv, block_table=table, kv_lens=lengths, kv_scale=scale)
     plan = mlac.DecodePlan(heads=16, indexing="block_table", kv_format="fp8", page_size=16)
     slots, starts = kv.view(-1, 1, 1, 576), torch.arange(1024, dtype=torch.int32, device="cuda")
     sequences = (starts[:5], starts[:5] * 256, starts, lengths, 1)
@@ -40,13 +40,18 @@ def main() -> None:
     paths: dict[str, Callable[[], object]] = {
         "plan.run(out=)": lambda: plan.run(q, kv, block_table=table, kv_lens=lengths, kv_scale=scale, out=out),
         "plan.run": lambda: plan.run(q, kv, block_table=table, kv_lens=lengths, kv_scale=scale),
+        "mlac.decode(out=, lse=)": lambda: mlac.decode(
+            q, kv, block_table=table, kv_lens=lengths, kv_scale=scale, out=out, lse=lse
+        ),
         "mlac.decode": lambda: mlac.decode(q, kv, block_table=table, kv_lens=lengths, kv_scale=scale),
         "mla_decode_fwd": lambda: mlac.compat.aiter.mla_decode_fwd(q, slots, out, *sequences, kv_scale=scale),
-        "torch.add(out=), for scale": lambda: torch.add(lengths, 0, out=lengths),
+        "torch.add(out=)": lambda: torch.add(lengths, 0, out=lengths),
     }
-    print(f"Host microseconds a call, measured on {torch.cuda.get_device_name()}. A plan's goal: {GOAL_MICROSECONDS}.")
-    for name, call in paths.items():
-        print(f"{name:28}{microseconds(call):6.1f}")
+    times = {name: microseconds(call) for name, call in paths.items()}
+    print(f"Host microseconds a call, and as a multiple of torch.add, measured on {torch.cuda.get_device_name()}.")
+    for name, taken in times.items():
+        print(f"{name:28}{taken:6.1f}{taken / times['torch.add(out=)']:6.2f}")
+    print(f"The goal for mlac.decode(out=, lse=) is a multiple of at most {GOAL}.")
 
 
 if __name__ == "__main__":

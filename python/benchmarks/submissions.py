@@ -23,7 +23,6 @@ from torch import Tensor
 import mlac
 import mlac.compat
 import mlac.gpumode
-from mlac import _decode
 from mlac.compat import aiter_dtypes, aiter_quant
 from mlac.gpumode.__main__ import TASK_SHAPES
 
@@ -67,7 +66,7 @@ def error_of(out: Tensor, length: int, q: Tensor, q_scale: Tensor | None, kv: Te
 
 @contextlib.contextmanager
 def watching() -> Iterator[mock.Mock]:
-    with mock.patch.object(_decode, "launch", wraps=_decode.launch) as launch:
+    with mock.patch.object(mlac, "decode", wraps=mlac.decode) as launch:
         yield launch
 
 
@@ -77,7 +76,8 @@ def check(entry: Entry, data: tuple[Any, ...], cache: str | None) -> tuple[float
     with watching() as launch:
         out = entry(data)
     if launch.called:
-        return error_of(out, config["kv_seq_len"], *launch.call_args.args[:4]), BOUND
+        (q, kv), scales = launch.call_args
+        return error_of(out, config["kv_seq_len"], q, scales["q_scale"], kv, scales["kv_scale"]), BOUND
     if cache:
         return error_of(out, config["kv_seq_len"], q, None, *caches[cache]), BOUND
     return error_of(out, config["kv_seq_len"], q, None, caches["bf16"], None), BOUND_OF_OWN_MATMULS

@@ -7,6 +7,7 @@ from mlac._dump import dump
 from mlac._errors import ArgumentError, Error
 from mlac._merge import merge
 from mlac._plan import DecodePlan
+from mlac._warm_up import warm_up
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "merge",
     "quantize",
     "use_simulator",
+    "warm_up",
 ]

@@ -3,18 +3,18 @@
 import ctypes
 import enum
 import functools
-from collections.abc import Mapping, Sequence
-from ctypes import c_char_p, c_int32, c_size_t, c_uint32
-from typing import Any, ClassVar
+import itertools
+from collections.abc import Mapping
+from ctypes import c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 
 import _mlac_native
 from mlac._errors import Error, reworded
 
 ABI_VERSION = 1
+MAX_RANK = 4
 _INVALID_ARGUMENT = 1
 
 # The positions of these names are the numbers of the header's enumerators.
-KV_FORMATS = ("bf16", "f16", "fp8", "fp8_fnuz", "mxfp4", "fp8_block")
 INDEXINGS = ("packed", "page_list", "block_table", "sparse")
 PRECISIONS = ("accurate", "fast")
 
@@ -25,6 +25,12 @@ class Backend(enum.IntEnum):
     SIMULATOR = 3
 
 
+class Aside(enum.IntEnum):
+    NONE = 0
+    IN_TENSOR = 1
+    AFTER_PAGE_ROWS = 2
+
+
 class Flag(enum.IntEnum):
     CHECKED = 1 << 0
     NON_CAUSAL = 1 << 1
@@ -33,49 +39,43 @@ class Flag(enum.IntEnum):
     BATCH_INVARIANT = 1 << 4
     STATIC_SCALE = 1 << 5
     RAGGED_QUERIES = 1 << 6
+    WINDOW = 1 << 7
+    TREE_MASK = 1 << 8
+    CONTEXT_PARALLEL = 1 << 9
+    WIDE_INDICES = 1 << 10
 
 
-def _ints(*names: str) -> list[tuple[str, type[c_int32]]]:
-    return [(name, c_int32) for name in names]
+class View(ctypes.Structure):
+    """An mlac_tensor."""
 
-
-class Sized(ctypes.Structure):
-    _fields_: ClassVar[Sequence[Any]] = (("struct_size", c_size_t),)
-
-    def __init__(self, **fields: object) -> None:
-        super().__init__(struct_size=ctypes.sizeof(self), **fields)
-
-
-class ContextDesc(Sized):
-    _fields_ = (*_ints("backend", "device"), ("target", c_char_p))
-
-
-class DeviceInfo(Sized):
-    _fields_ = (*_ints("backend", "device", "compute_units"), ("target", c_char_p), ("name", c_char_p))
-
-
-class DecodeDesc(Sized):
     _fields_ = (
-        *_ints("format", "latent", "rotary", "page_size"),
-        *_ints("heads", "max_queries", "q_dtype", "out_dtype", "indexing", "precision"),
-        ("flags", c_uint32),
-        *_ints("batch_hint", "length_hint"),
-        ("schedule", c_char_p),
-        *_ints("workgroups", "reserved"),
-        ("variant", c_char_p),
+        ("data", c_void_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
     )
 
 
-class MergeDesc(Sized):
-    _fields_ = (*_ints("heads", "latent", "parts_dtype", "out_dtype"), ("flags", c_uint32))
+class _Field(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("type", c_int32), ("offset", c_int32))
 
 
-class AppendDesc(Sized):
-    _fields_ = (*_ints("format", "latent", "rotary", "page_size", "input_dtype"), ("flags", c_uint32))
+_FIELD_TYPES = (View, c_int32, c_uint32, c_float, c_size_t, c_void_p, c_char_p)
 
 
-class QuantizeDesc(Sized):
-    _fields_ = (*_ints("input_dtype", "output_dtype"), ("flags", c_uint32))
+@functools.cache
+def _structure(name: str) -> type[ctypes.Structure]:
+    listed = itertools.takewhile(lambda field: field.name, library().mlac_fields(f"mlac_{name}".encode()))
+    fields = [(field.name.decode().removeprefix("cache."), _FIELD_TYPES[field.type]) for field in listed]
+    # With no __dict__, a misspelt field is an error.
+    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+
+
+def filled(name: str, /, **fields: object) -> ctypes.Structure:
+    """A new `mlac_<name>`. The fields of its `cache` go by their own names."""
+    structure = _structure(name)
+    return structure(struct_size=ctypes.sizeof(structure), **fields)
 
 
 @functools.cache
@@ -90,6 +90,7 @@ def library() -> ctypes.CDLL:
     loaded.mlac_last_error.restype = loaded.mlac_plan_describe.restype = c_char_p
     loaded.mlac_plan_workspace_size.restype = c_size_t
     loaded.mlac_plan_destroy.restype = None
+    loaded.mlac_fields.restype = ctypes.POINTER(_Field)
     return loaded
 
 

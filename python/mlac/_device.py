@@ -14,16 +14,16 @@ import _mlac_native
 from mlac import _abi
 from mlac._errors import ArgumentError, Error, choice
 
-_simulated_target: str | None = None
+simulated_target: str | None = None
 
 
 def use_simulator(target: str | None = "gfx950") -> None:
     """From now on, runs CPU tensors on a simulated `target`: gfx950 or gfx942. None turns that off."""
-    global _simulated_target
+    global simulated_target
     if target is not None:
         targets = ("gfx950", "gfx942")
         target = targets[choice("target", str(target).partition(":")[0], targets)]
-    _simulated_target = target
+    simulated_target = target
 
 
 class Device:
@@ -36,9 +36,9 @@ class Device:
         library = _abi.library()
         self.place = place
         self.context = ctypes.c_void_p()
-        desc = _abi.ContextDesc(backend=backend, device=place.index or 0, target=target and target.encode())
+        desc = _abi.filled("context_desc", backend=backend, device=place.index or 0, target=target and target.encode())
         _abi.check(library.mlac_context_create(ctypes.byref(desc), ctypes.byref(self.context)))
-        info = _abi.DeviceInfo()
+        info = _abi.filled("device_info")
         _abi.check(library.mlac_context_info(self.context, ctypes.byref(info)))
         self.target: str = info.target.decode()
 
@@ -115,20 +115,20 @@ def device_of(name: str, place: torch.device) -> Device:
     """The device that runs the tensor `name`, which is on `place`."""
     if place.type == "cuda":
         return _gpu(place if place.index is not None else torch.device("cuda", torch.cuda.current_device()))
-    if place.type == "cpu" and _simulated_target:
-        return _simulator(_simulated_target)
+    if place.type == "cpu" and simulated_target:
+        return _simulator(simulated_target)
     raise ArgumentError(f"{name} is on {place}; it must be on a GPU, or on the CPU after mlac.use_simulator()")
 
 
 def target_of(place: torch.device) -> str | None:
     """The chip that would run tensors on `place`, if there is one."""
-    return device_of("device", place).target if place.type == "cuda" else _simulated_target
+    return device_of("device", place).target if place.type == "cuda" else simulated_target
 
 
 def default_device() -> Device:
     """The simulator if it was asked for, or else the current GPU."""
-    if _simulated_target:
-        return _simulator(_simulated_target)
+    if simulated_target:
+        return _simulator(simulated_target)
     if not torch.cuda.is_available():
         raise Error("PyTorch finds no GPU; mlac.use_simulator() runs CPU tensors on the simulator")
     return device_of("device", torch.device("cuda"))

@@ -1,14 +1,14 @@
 """Describes PyTorch's tensors to the C API."""
 
-import functools
-import struct
+import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mlac._errors import ArgumentError, choice
+from mlac import _abi
+from mlac._errors import ArgumentError, choice, real
 
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 WIDE_TYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -16,18 +16,18 @@ Q_TYPES = (torch.bfloat16, torch.float16, *FP8_TYPES)
 # Older releases of PyTorch have no types for mxfp4's values and scales.
 BYTE_TYPES = tuple(getattr(torch, name, torch.uint8) for name in ("uint8", "float4_e2m1fn_x2", "float8_e8m0fnu"))
 
-_NUMBERED = (torch.bfloat16, torch.float16, *FP8_TYPES, torch.float32, torch.int32)
-_DTYPES = {dtype: number for number, dtype in enumerate(_NUMBERED)} | dict.fromkeys(BYTE_TYPES, len(_NUMBERED))
+# In the order of mlac_dtype.
+DTYPES = (*Q_TYPES, torch.float32, torch.int32, torch.uint8, torch.int64, torch.float8_e5m2)
+_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+_NUMBERS |= dict.fromkeys((*BYTE_TYPES, torch.int8, torch.bool), _NUMBERS[torch.uint8])
 
-# An mlac_tensor is an address and then a layout: the type, the rank, four sizes and four strides.
-_MAX_RANK = 4
-_LAYOUT = struct.Struct(f"=2i{2 * _MAX_RANK}q")
-TENSOR_FORMAT = f"Q{_LAYOUT.size}s"
-ABSENT = (0, b"")
+Scale = Tensor | float
+Operand = Tensor | float | None
+_LEAST_SCALE = 2.0**-149
 
 
 def dtype_number(name: str, dtype: torch.dtype, allowed: Sequence[torch.dtype]) -> int:
-    return _DTYPES[allowed[choice(name, dtype, allowed)]]
+    return _NUMBERS[allowed[choice(name, dtype, allowed)]]
 
 
 def adopt(name: str, value: Any, *forms: str) -> Tensor:
@@ -49,32 +49,42 @@ def adopt_optional(name: str, value: Any, *forms: str) -> Tensor | None:
     return None if value is None else adopt(name, value, *forms)
 
 
-@functools.lru_cache(maxsize=4096)
-def layout(dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
-    padding = (0,) * (_MAX_RANK - len(shape))
-    return _LAYOUT.pack(_DTYPES[dtype], len(shape), *shape, *padding, *strides, *padding)
-
-
-def require_passable(names: Iterable[str], tensors: Iterable[object], device: torch.device) -> None:
-    """Names the first of the tensors that the C API cannot be given, if there is one."""
-    for name, tensor in zip(names, tensors, strict=True):
-        if tensor is not None and (fault := _fault(tensor, device)):
-            raise ArgumentError(f"{name} {fault}") from None
-
-
-def _fault(tensor: object, device: torch.device) -> str | None:
-    if not isinstance(tensor, Tensor):
-        return f"is a {type(tensor).__name__}; it must be a torch.Tensor"
-    if tensor.device != device:
-        return f"is on {tensor.device}; it must be on {device}"
-    if tensor.dtype not in _DTYPES:
-        kind = "scales, sinks and LSEs are torch.float32" if tensor.is_floating_point() else "indices are torch.int32"
-        return f"has type {tensor.dtype}, which no kernel takes; {kind}"
-    if tensor.ndim > _MAX_RANK:
-        return f"has {tensor.ndim} dimensions; the limit is {_MAX_RANK}"
+def as_operand(name: str, value: Any) -> Operand:
+    """`value` as something that the C API can be given: a plain tensor or, if `name` is a scale, a number."""
+    if value is None:
+        return None
+    if name.endswith("scale") and (number := split_scale(name, value)[1]):
+        return number
+    tensor = adopt(name, value)
+    if tensor.dtype not in _NUMBERS:
+        kind = "scales, sinks and LSEs are torch.float32"
+        kind = kind if tensor.is_floating_point() else "indices are torch.int32 or torch.int64"
+        raise ArgumentError(f"{name} has type {tensor.dtype}, which no kernel takes; {kind}")
+    if tensor.ndim > _abi.MAX_RANK:
+        raise ArgumentError(f"{name} has {tensor.ndim} dimensions; the limit is {_abi.MAX_RANK}")
     try:
-        layout(tensor.dtype, tensor.shape, tensor.stride())
+        tensor.stride()
         tensor.data_ptr()
     except RuntimeError:
-        return "has no strided memory of its own; it must be a plain dense tensor"
-    return None
+        raise ArgumentError(f"{name} has no strided memory of its own; it must be a plain dense tensor") from None
+    return tensor
+
+
+def view_of(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int] = ()) -> _abi.View:
+    """A tensor's layout, with no address."""
+    return _abi.View(None, _NUMBERS[dtype], len(shape), tuple(shape), tuple(strides))
+
+
+def require_on(place: torch.device, operands: Iterable[tuple[str, object]]) -> None:
+    for name, operand in operands:
+        if isinstance(operand, Tensor) and operand.device != place:
+            raise ArgumentError(f"{name} is on {operand.device}; it must be on {place}")
+
+
+def split_scale(name: str, scale: Any) -> tuple[Tensor | None, float]:
+    """A scale as two arguments of an operator, neither of which can hold both kinds. `number or tensor` undoes this."""
+    if isinstance(scale, (float, int, numbers.Real)):
+        if not real(name, scale) >= _LEAST_SCALE:
+            raise ArgumentError(f"{name} is {scale}; it must be above 0")
+        return None, float(scale)
+    return adopt_optional(name, scale), 0.0

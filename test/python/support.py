@@ -37,20 +37,41 @@ def run(*command, **options):
     return result.stdout
 
 
+def widen_fp4(pairs):
+    codes = torch.stack([pairs % 16, pairs // 16], dim=2).flatten(1).long()
+    exponent, mantissa = codes // 2 % 4, codes % 2
+    magnitude = torch.where(exponent == 0, mantissa / 2, (1 + mantissa / 2) * 2.0 ** (exponent - 1)).double()
+    return torch.where(codes < 8, magnitude, -magnitude)
+
+
+def widen_v4(kv, kv_format, second=None):
+    """The float64 values of a paged cache of DeepSeek-V4's family."""
+    pages, size = kv.shape[:2]
+    width = 256 if "fp4" in kv_format else 576 if kv_format in ("v4", "v4_fnuz") else 512
+    if kv_format in ("v4", "v4_fnuz") or kv_format.endswith("_paged"):
+        rows, scales = (part.reshape(pages * size, -1) for part in kv.cpu().flatten(1).tensor_split([size * width], 1))
+    else:
+        rows, scales = kv.cpu().flatten(0, -2).tensor_split([width], 1)
+    if "fp4" in kv_format:
+        return widen_fp4(rows) * scales.view(FP8).double().repeat_interleave(16, dim=1)
+    values = rows.view(torch.float8_e4m3fnuz if "fnuz" in kv_format else FP8).double()
+    if "v41" in kv_format:
+        return values * (2 ** (scales.double() - 127)).repeat_interleave(32, dim=1)
+    scales, rest = (rows[:, 448:462:2], second.cpu()) if kv_format == "v4_aiter" else (scales[:, :7], rows[:, 448:])
+    scaled = values[:, :448] * (2 ** (scales.double() - 127)).repeat_interleave(64, dim=1)
+    return torch.cat([scaled, rest.contiguous().view(torch.bfloat16).double()], dim=1)
+
+
 def widen(kv, scale=None):
-    """The float64 values of a tensor in any cache format, a token a row."""
+    """The float64 values of a tensor in a cache format of DeepSeek-V3, a token a row."""
     rows = kv.cpu().flatten(0, -2)
     if rows.shape[1] == 656:
         latent, scales, rotary = (part.contiguous() for part in rows.view(torch.uint8).split([512, 16, 128], dim=1))
         latent = latent.view(FP8).double() * scales.view(torch.float32).repeat_interleave(128, dim=1)
         return torch.cat([latent, rotary.view(torch.bfloat16).double()], dim=1)
     if rows.shape[1] == 288:
-        pairs = rows.view(torch.uint8).long()
-        codes = torch.stack([pairs % 16, pairs // 16], dim=2).flatten(1)
-        exponent, mantissa = codes // 2 % 4, codes % 2
-        magnitude = torch.where(exponent == 0, mantissa / 2, (1 + mantissa / 2) * 2.0 ** (exponent - 1)).double()
         powers = scale.cpu().view(torch.uint8)[: len(rows), :18].double() - 127
-        return torch.where(codes < 8, magnitude, -magnitude) * (2.0**powers).repeat_interleave(32, dim=1)
+        return widen_fp4(rows.view(torch.uint8)) * (2.0**powers).repeat_interleave(32, dim=1)
     return rows.double() * (1 if scale is None else scale.cpu().double())
 
 

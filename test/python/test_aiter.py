@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from support import DEVICE, FP8, Paged, assert_matches, ints, randn, relative_error, to_fp8, widen
+from support import DEVICE, FP8, Paged, assert_matches, attend, ints, randn, relative_error, to_fp8, widen
 
 import mlac
 from mlac.compat import aiter, aiter_dtypes, aiter_quant
@@ -126,15 +126,32 @@ def test_a_caller_may_reduce_the_splits_itself(by_split_indptr):
     assert_matches(call.expected, (data * lse.softmax(1).nan_to_num(0)).sum(1), lse.logsumexp(1)[..., 0])
 
 
+def test_round_robin_shards():
+    """Rank 1 of 2 holds the odd positions of 9 and of 4, and each sequence has three query tokens."""
+    q, kv = randn(6, 16, 576, deviation=3), randn(6, 1, 1, 576)
+    seen = [[0, 1, 2], [0, 1, 2, 3], [0, 1, 2, 3], [4], [4], [4, 5]]
+    sequences, out = (ints([0, 3, 6]), ints([0, 4, 6]), ints(range(6)), None, 3), randn(6, 16, 512)
+    shard = {"g_kv_indptr": ints([0, 9, 13, 0]), "cp_world_size": 2, "cp_rank": 1}
+    assert_matches(attend(q, widen(kv), seen), *aiter.mla_decode_fwd(q, kv, out, *sequences, return_lse=True, **shard))
+
+
+def test_what_vllm_asks_before_it_decodes():
+    support = aiter.get_mla_decode_shape_support(96, 3, FP8, FP8, v_head_dim=512, return_lse=True, causal=True)
+    assert support.native and support.supported is True
+    assert not aiter.get_mla_decode_shape_support(272, 1, FP8, FP8).supported
+    splits, starts = aiter.get_meta_param(None, 3, 89, 16, 1, FP8)
+    assert splits == 1 and starts.tolist() == [0, 1, 2, 3]
+    assert aiter.get_meta_param(4, 2, 89, 16, 1, FP8)[1].tolist() == [0, 4, 8]
+
+
 def test_what_would_change_the_answer_is_refused():
     call = Call()
     for attempt, message in [
         (lambda: call.forward(page_size=16), "page_size is 16, but kv_buffer has pages of 1"),
         (lambda: call.forward(nhead_kv=2), "nhead_kv is 2"),
-        (lambda: call.forward(cp_world_size=2), "cp_world_size is 2"),
-        (lambda: call.forward(cp_rank=1), "cp_rank 1"),
-        (lambda: call.forward(g_kv_indptr=ints([0, 9, 9, 9])), "g_kv_indptr is given"),
-        (lambda: call.stage1(None, call.q_scale, call.kv_scale, ints([0, 9, 9, 9])), "g_kv_indptr is given"),
+        (lambda: call.forward(cp_world_size=2), "g_kv_indptr is missing"),
+        (lambda: call.forward(g_kv_indptr=ints([0, 9, 9])), "g_kv_indptr has 3 entries; it must have 4"),
+        (lambda: call.forward(g_kv_indptr=ints([0, 9, 9, 9]), cp_world_size=2, cp_rank=2), "cp_rank is 2"),
         (lambda: aiter.get_mla_metadata_v1(*call.metadata, mla_version=1), "mla_version is 1"),
         (lambda: aiter.get_mla_metadata_v1(*call.metadata[:2], *call.metadata[3:], 16, 1, 1, True, 32), "topk is 32"),
         (lambda: aiter.get_mla_metadata_v1(*call.metadata, topk=2048), "topk is 2048"),

@@ -56,3 +56,30 @@ def test_a_real_package_that_is_in_use_is_not_replaced(no_stand_ins):
     with pytest.raises(mlac.Error, match="the real flash_mla is already imported"):
         mlac.compat.install()
     assert sys.modules["flash_mla"] is real and "aiter" not in sys.modules
+
+
+def test_only_the_decode_is_patched_into_a_real_aiter(no_stand_ins, tmp_path, monkeypatch):
+    with pytest.raises(mlac.Error, match="no AITER to patch"):
+        mlac.compat.patch_aiter()
+    (tmp_path / "aiter").mkdir()
+    (tmp_path / "aiter/__init__.py").write_text("get_mla_metadata_v1 = mla_reduce_v1 = lambda *a, **k: 'real'")
+    (tmp_path / "aiter/mla.py").write_text("mla_decode_fwd = mla_prefill_fwd = lambda: 'real'")
+    monkeypatch.syspath_prepend(tmp_path)
+    mlac.compat.patch_aiter()
+    import aiter
+    from aiter.mla import mla_decode_fwd, mla_prefill_fwd
+
+    assert mla_decode_fwd is mlac.compat.aiter.mla_decode_fwd
+    assert mla_prefill_fwd() == aiter.mla_reduce_v1() == aiter.get_mla_metadata_v1(topk=-1) == "real"
+    with pytest.raises(mlac.ArgumentError, match="topk is 2048"):
+        aiter.get_mla_metadata_v1(topk=2048)
+
+
+def test_the_names_that_sglang_imports_from_flash_mla(no_stand_ins):
+    mlac.compat.install("flash_mla")
+    from flash_mla import fused_norm_rope_attn_rope_cast, get_mla_metadata
+    from flash_mla.flash_mla_interface import FlashMLASchedMeta
+
+    assert get_mla_metadata() == (FlashMLASchedMeta(), None)
+    with pytest.raises(mlac.Error, match="does not provide FlashMLA's fused_norm"):
+        fused_norm_rope_attn_rope_cast.decode(q=None)

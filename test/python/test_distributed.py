@@ -31,6 +31,17 @@ def decode_a_shard(rank, folder):
         indptr = torch.tensor([0, *map(len, shards)]).cumsum(0).int()
         result = mlac.distributed.decode(q, rows[torch.cat(shards)], kv_indptr=indptr, newest_rank=newest_rank)
         assert_matches(expected, *result)
+    for interleave in 1, 4:
+        shards = [each[torch.arange(len(each)) // interleave % 2 == rank] for each in slots]
+        indptr = torch.tensor([0, *map(len, shards)]).cumsum(0).int()
+        shard = {"kv_indptr": indptr, "global_lens": torch.tensor(LENGTHS).int(), "cp_interleave": interleave}
+        pair = q.view(3, 2, 8, 576).split([512, 64], dim=-1)
+        out, lse = mlac.distributed.decode(pair, rows[torch.cat(shards)], **shard)
+        assert_matches(expected, out.flatten(0, 1), lse.flatten(0, 1))
+    with pytest.raises(mlac.ArgumentError, match=r"give global_lens .* or newest_rank"):
+        mlac.distributed.decode(q, rows, kv_indptr=indptr)
+    with pytest.raises(mlac.ArgumentError, match="window needs the positions"):
+        mlac.distributed.decode(q, rows, kv_indptr=indptr, newest_rank=0, window=4)
     with pytest.raises(mlac.ArgumentError, match="sinks"):
         mlac.distributed.decode(q, rows, kv_indptr=indptr, sinks=torch.zeros(8))
     with pytest.raises(mlac.ArgumentError, match="latent must give"):

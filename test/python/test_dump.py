@@ -1,11 +1,25 @@
 """A dumped call gives the same result in mla-run."""
 
+import functools
 import subprocess
 
 import pytest
 import safetensors.torch
 import torch
-from support import BUILD, Paged, assert_matches, attend, ints, needs_simulator, randn, run, starts, to_fp8, widen
+from support import (
+    BUILD,
+    Paged,
+    assert_matches,
+    attend,
+    ints,
+    needs_simulator,
+    randn,
+    run,
+    starts,
+    to_fp8,
+    widen,
+    widen_v4,
+)
 
 import mlac
 
@@ -57,6 +71,34 @@ def test_mxfp4(tmp_path):
     q, (kv, scale) = randn(1, 16, 576, deviation=3), mlac.quantize(randn(40, 576), "mxfp4")
     result = replay(tmp_path, q, kv.view(torch.float4_e2m1fn_x2), kv_indptr=starts([40]), kv_scale=scale)
     assert_matches(attend(q, widen(kv, scale), [range(40)]), *result)
+
+
+def test_an_engines_forms_and_every_mask(tmp_path):
+    case = Paged(lengths=(33, 4), heads=8, queries=2)
+    q, (kv, _) = case.q.view(2, 2, 8, 576), to_fp8(case.kv)
+    arguments = {name: each.long() for name, each in case.table.items()} | {"kv_scale": 0.03, "window": 20}
+    arguments |= {"global_lens": ints([65, 8]), "cp_world_size": 2, "cp_rank": 0, "cp_interleave": 2}
+    arguments |= {"tree_mask": ints([[1, 0], [0, 1]] * 2).bool(), "score_mod": lambda score, head, q, k: score + k / 8}
+    pair = q[..., :512], q[..., 512:]
+    for replayed, direct in zip(
+        replay(tmp_path, pair, kv, **arguments), mlac.decode(pair, kv, **arguments), strict=True
+    ):
+        torch.testing.assert_close(replayed, direct.cpu(), atol=0.02, rtol=0.02)
+
+
+def test_two_caches_of_which_one_is_whole_pages(tmp_path):
+    (kv, _), (extra, _) = mlac.quantize(randn(3, 16, 512), "v4"), mlac.quantize(randn(20, 2, 512), "v4")
+    q, near, far = randn(1, 16, 512, deviation=3), torch.randperm(48), torch.randperm(40)
+    arguments = {
+        "sparse_indices": ints(near[None]),
+        "extra_sparse_indices": ints(far[None]),
+        "extra_kv_lens": ints([9]),
+    }
+    pages = kv.as_strided((3, kv.stride(0)), (kv.stride(0), 1))
+    rows = torch.cat([widen_v4(kv, "v4"), widen_v4(extra, "v4")])
+    expected = attend(q, rows, [torch.cat([near, 48 + far[:9]])], sm_scale=512**-0.5)
+    for call in mlac.decode, functools.partial(replay, tmp_path):
+        assert_matches(expected, *call(q, pages, extra_kv=extra, kv_format="v4", latent=512, **arguments))
 
 
 def test_mla_run_names_the_bad_index_of_a_failing_call(tmp_path):

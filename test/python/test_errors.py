@@ -26,11 +26,11 @@ BAD_RUNS = [
     (lambda c: {"q": c.q.repeat(1, 1, 2)[..., ::2]}, r"q.strides\[2\] is 2"),
     (lambda c: {"q": c.q[:2]}, r"q(.shape\[0\] is| has) 2"),
     (lambda c: {"kv": c.kv.double()}, "kv has type torch.float64"),
-    (lambda c: {"kv": c.kv[..., :512]}, r"kv.shape\[2\] is 512; it must be 576"),
+    (lambda c: {"kv": c.kv[..., :512]}, r"kv.shape\[2\] is 512; it must be 576|kv has shape .*no format is"),
     (lambda c: {"kv": c.kv[None, None]}, "kv has (shape|5 dimensions)"),
     (lambda c: {"kv": c.kv.to("meta")}, "kv is on meta"),
     (lambda c: {"kv": c.kv[:1].expand(18, -1, -1)}, "overlap"),
-    (lambda c: {"block_table": c.table["block_table"].long()}, "block_table has type torch.int64.*int32"),
+    (lambda c: {"block_table": c.table["block_table"].short()}, "block_table has type torch.int16.*int32"),
     (lambda c: {"block_table": c.table["block_table"][:2]}, r"block_table.shape\[0\] is 2.* kv_lens"),
     (lambda c: {"block_table": c.table["block_table"].to_sparse()}, "block_table has no strided memory"),
     (lambda c: {"block_table": None}, "exactly one of kv_indptr, block_table and sparse_indices"),
@@ -38,7 +38,15 @@ BAD_RUNS = [
     (lambda c: {"kv_indices": ints([0])}, "kv_indices .* only with kv_indptr"),
     (lambda c: {"kv_lens": None}, "kv_lens is missing"),
     (lambda c: {"kv_lens": c.table["kv_lens"].float()}, "kv_lens has type f32"),
-    (lambda c: {"kv_scale": 0.5}, "kv_scale is a float"),
+    (lambda c: {"kv_scale": 0.0}, "kv_scale is 0.0; it must be above 0"),
+    (lambda c: {"kv_scale": "1"}, "kv_scale is a str"),
+    (lambda c: {"sinks": 0.5}, "sinks is a float"),
+    (lambda c: {"max_queries": 0}, "max_queries is 0"),
+    (lambda c: {"cp_interleave": 0}, "cp_interleave is 0"),
+    (lambda c: {"window": [4]}, r"window is \[4\]"),
+    (lambda c: {"extra_kv": c.kv}, "extra_kv goes only with sparse_indices"),
+    (lambda c: {"extra_kv_lens": ints([1])}, "extra_kv_lens goes only with extra_kv"),
+    (lambda c: {"q": (c.q[..., :512], c.q[:2, :, 512:])}, r"q_rotary.shape\[0\] is 2"),
     (lambda c: {"out": randn(2, 16, 512)}, r"out.shape\[0\] is 2"),
     (lambda c: {"out": randn(1, 16, 512).expand(3, -1, -1)}, r"out.strides\[0\] is 0"),
     (lambda c: {"lse": randn(3, 16)}, "lse has type bf16"),
@@ -58,6 +66,7 @@ def test_bad_runs(path):
     plan = mlac.DecodePlan(heads=16, indexing="block_table", page_size=16, batch_hint=4, length_hint=1024)
     call = plan.run if path == "plan" else lambda **arguments: mlac.decode(**arguments)[0]
     good = {"q": case.q, "kv": case.kv, **case.table}
+    call(**good)
     for change, message in BAD_RUNS:
         with pytest.raises(mlac.ArgumentError, match=message):
             call(**good | change(case))
@@ -69,7 +78,7 @@ def test_bad_runs(path):
     [
         (lambda c: {"kv": c.kv.to(FP8)}, "kv_scale is missing"),
         (lambda c: {"kv": c.kv.to(FP8).view(torch.uint8)}, "kv_format must say"),
-        (lambda c: {"kv_format": "int4"}, "kv_format is 'int4'; it must be one of bf16"),
+        (lambda c: {"kv_format": "int4"}, "kv_format is 'int4'; it must be bf16, f16"),
         (lambda c: {"precision": "exact"}, "precision is 'exact'"),
         (lambda c: {"latent": 500}, "latent is 500"),
         (lambda c: {"latent": -1}, "latent is -1"),
@@ -103,6 +112,13 @@ def test_other_calls():
         (lambda: mlac.DecodePlan(heads=0, indexing="packed"), "heads is 0"),
         (lambda: plan.run(case.q, case.kv, **case.page_list), "'page_list' indexing; the plan's is 'block_table'"),
         (lambda: plan.run(case.q, case.kv, **case.table, sinks=randn(16).float()), "without sinks=True"),
+        (lambda: plan.run(case.q, case.kv, **case.table, window=4), "without window=True"),
+        (
+            lambda: plan.run(case.q, case.kv, block_table=ints([[0]] * 3).long(), kv_lens=ints([1] * 3)),
+            "wide_indices=True",
+        ),
+        (lambda: mlac.DecodePlan(heads=16, indexing="sparse", kv_format="v4", rotary=64), "rotary is 64; .* must be 0"),
+        (lambda: mlac.allocate_cache(1, 1, "fp8_ds_mla", rotary=0), "which may mean fp8_block, v4 or v41_interleaved"),
         (lambda: mlac.append(case.kv, ints([0]), latent, rotary), r"slots.shape\[0\] is 1"),
         (lambda: mlac.append(case.kv, ints([0, 9999]), latent, rotary, check=True), r"slots\[1\] is 9999"),
         (lambda: mlac.merge(randn(2, 3, 16, 512), randn(2, 3, 8).float()), r"part_lse.shape\[2\] is 8"),
@@ -136,11 +152,11 @@ def test_the_stand_ins_name_their_own_arguments():
     (table, lengths), (indptr, pages, last) = case.table.values(), case.page_list.values()
     dense, sequences = (q[:, None], kv, table), (starts([1, 1, 1]), indptr, pages)
     for attempt, message in [
-        (lambda: aiter.mla_decode_fwd(q, kv, out, *sequences, last.long(), 1), "kv_last_page_lens has type"),
+        (lambda: aiter.mla_decode_fwd(q, kv, out, *sequences, last.float(), 1), "kv_last_page_lens has type"),
         (lambda: aiter.mla_decode_fwd(q, kv, out, *sequences, last, 0), "max_seqlen_q is 0"),
         (lambda: aiter.mla_decode_fwd(q, kv, out[:1], *sequences, last, 1), r"^o.shape\[0\] is 1"),
         (lambda: aiter.mla_decode_fwd(q, kv, out, *sequences, last, 1, logit_cap="30"), "logit_cap is a str"),
-        (lambda: flash_mla.flash_mla_with_kvcache(*dense, lengths.long(), 512), "cache_seqlens has type"),
+        (lambda: flash_mla.flash_mla_with_kvcache(*dense, lengths.float(), 512), "cache_seqlens has type"),
         (lambda: flash_mla.flash_mla_with_kvcache(*dense, lengths, -1), "head_dim_v is -1"),
         (lambda: flash_mla.flash_mla_with_kvcache(*dense, lengths, 512, softmax_scale=0), "softmax_scale is 0"),
     ]:

@@ -7,7 +7,6 @@ from support import Paged, assert_matches, relative_error, to_fp8
 
 import mlac
 from mlac import _abi, _kernel
-from mlac._device import default_device
 from mlac.compat.flash_mla import flash_mla_with_kvcache
 
 
@@ -39,13 +38,13 @@ def test_flash_mlas_dense_fp8():
 
 
 def test_a_slow_plan_says_that_it_is_compiling(monkeypatch, caplog):
-    def wait_for_the_notice(status):
+    def wait_for_the_notice(status, names=None):
         deadline = time.monotonic() + 10
-        while not caplog.records and time.monotonic() < deadline:
+        while names is None and not caplog.records and time.monotonic() < deadline:
             time.sleep(0.01)
         assert status == 0
 
-    default_device()
+    mlac.DecodePlan(heads=16, indexing="block_table", page_size=16, batch_hint=4, length_hint=1024)
     monkeypatch.setattr(_kernel, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(_abi, "check", wait_for_the_notice)
     mlac.DecodePlan(heads=16, indexing="block_table", page_size=16, batch_hint=4, length_hint=1024)

@@ -10,7 +10,9 @@ import torch
 from support import Paged, assert_matches, ints, needs_gpu, needs_simulator, run
 
 import mlac
+from mlac._decode import kernel_for, parse
 from mlac._device import default_device
+from mlac._spec import spec_for
 from mlac.compat import aiter, flash_mla
 
 REPLAYS = int(os.environ.get("MLAC_TEST_REPLAYS", "200"))
@@ -61,7 +63,8 @@ def test_any_number_of_new_streams_may_capture_a_decode(monkeypatch):
     """The captures are pretended, so that this runs without a GPU too."""
     case, device = Paged(lengths=(5,)), default_device()
     mlac.decode(case.q, case.kv, **case.table)
-    monkeypatch.setattr("mlac._kernel.Kernel.run", lambda *arguments: None)
+    operands = parse(case.q, case.kv, **case.table)
+    monkeypatch.setattr(kernel_for(spec_for(*operands, device.target)[0], device), "run", lambda *_: 0)
     monkeypatch.setattr(device, "is_capturing", lambda: True)
     for stream in range(1, 20):
         monkeypatch.setattr(device, "stream", lambda stream=stream: stream)

@@ -7,6 +7,8 @@ import torch
 from support import DEVICE, HAS_GPU, Paged, assert_matches, ints, needs_gpu, randn, relative_error, to_fp8, widen
 
 import mlac
+from mlac._decode import parse
+from mlac._problem import for_operator
 from mlac.compat import aiter
 from mlac.compat.flash_mla import flash_mla_with_kvcache
 
@@ -61,6 +63,21 @@ def test_quantizing_to_mxfp4_and_flash_mlas_call_compile_as_one_graph():
     assert relative_error(widen(packed, scales), widen(case.q)) <= 0.15
 
 
+def test_an_engines_forms_compile_as_one_graph():
+    case = Paged()
+    kv, _ = to_fp8(case.kv)
+    table, slots, new = {name: each.long() for name, each in case.table.items()}, case.slots[0][:2], randn(2, 1, 576)
+
+    @torch.compile(fullgraph=True, backend=BACKEND)
+    def step(q, new):
+        mlac.append(kv, slots.to(DEVICE), new[..., :512], new[..., 512:], kv_scale=0.03)
+        return mlac.decode((q[:, None, :, :512], q[:, None, :, 512:]), kv, kv_scale=0.03, **table)
+
+    out, lse = step(case.q, new)
+    assert relative_error(widen(kv, torch.tensor(0.03))[slots], widen(new)) <= 0.03
+    assert_matches(case.expected(kv, torch.tensor(0.03)), out[:, 0], lse[:, 0])
+
+
 def test_aiters_calls_compile_as_one_graph():
     case = Paged()
     kv, sequences = case.kv[:, :, None], (ints(range(4)), *case.page_list.values())
@@ -85,23 +102,10 @@ def test_aiters_calls_compile_as_one_graph():
 def test_the_operator_declares_what_it_writes():
     case = Paged(lengths=(20, 3))
     kv, out, lse = case.kv.nan_to_num(0), randn(2, 16, 512), randn(2, 16, dtype=torch.float32)
-    tensors = (
-        case.q,
-        None,
-        kv,
-        None,
-        None,
-        None,
-        case.table["block_table"],
-        None,
-        case.table["kv_lens"],
-        None,
-        out,
-        lse,
-    )
-    options = ("block_table", None, 0.0, None, True, None, "accurate", False, False)
+    operands, *options = parse(case.q, kv, **case.table, out=out, lse=lse)
+    arguments = (*for_operator(operands[:-2]), out, lse, *options[0], *options[1])
     checks = ("test_schema", "test_faketensor")
-    results = torch.library.opcheck(torch.ops.mlac.decode.default, tensors + options, test_utils=checks)
+    results = torch.library.opcheck(torch.ops.mlac.decode.default, arguments, test_utils=checks)
     assert results == dict.fromkeys(checks, "SUCCESS")
 
 

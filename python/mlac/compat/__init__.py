@@ -1,5 +1,6 @@
 """Provides mlac under the names `aiter` and `flash_mla`, when asked. docs/migrating.md is the manual."""
 
+import importlib
 import importlib.machinery
 import sys
 import types
@@ -8,7 +9,7 @@ from collections.abc import Mapping
 from mlac._errors import Error, choice
 from mlac.compat import aiter, aiter_dtypes, aiter_quant, flash_mla
 
-__all__ = ["aiter", "flash_mla", "install"]
+__all__ = ["aiter", "flash_mla", "install", "patch_aiter"]
 
 # The modules of each package, and the ones of ours whose public names they get.
 _PACKAGES: Mapping[str, Mapping[str, tuple[types.ModuleType, ...]]] = {
@@ -59,3 +60,23 @@ def install(*packages: str) -> None:
             parent, _, child = name.rpartition(".")
             if parent:
                 setattr(sys.modules[parent], child, module)
+
+
+def patch_aiter() -> None:
+    """Makes the real AITER's `mla_decode_fwd` mlac's in this process, and leaves the rest of it alone.
+
+    Call it before any module takes the function with `from aiter.mla import ...`.
+    """
+    try:
+        package, mla = importlib.import_module("aiter"), importlib.import_module("aiter.mla")
+    except ImportError as error:
+        raise Error(f"there is no AITER to patch: {error}. mlac.compat.install() provides its decode alone") from None
+    if mla.mla_decode_fwd is aiter.mla_decode_fwd:
+        return
+    for module in package, mla, sys.modules.get("aiter.ops.attention"):
+        for name in "mla_decode_fwd", "get_mla_decode_shape_support":
+            if hasattr(module, name):
+                setattr(module, name, getattr(aiter, name))
+        # Prefill and the two-stage decode need the real metadata, and the real reduce.
+        if module is not None and hasattr(module, "get_mla_metadata_v1"):
+            vars(module)["get_mla_metadata_v1"] = aiter.without_topk(module.get_mla_metadata_v1)

@@ -6,20 +6,24 @@ rows straight to the output.
 """
 
 import functools
+import inspect
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from mlac import _decode, _problem
+import mlac
+from mlac._device import default_device
 from mlac._errors import ArgumentError, real, renaming
 from mlac._tensors import FP8_TYPES, adopt, adopt_optional
 from mlac.compat import _first_stage, aiter_dtypes
 
 __all__ = [
+    "get_meta_param",
+    "get_mla_decode_shape_support",
     "get_mla_metadata_info_v1",
     "get_mla_metadata_v1",
     "mla_decode_fwd",
@@ -28,8 +32,9 @@ __all__ = [
 ]
 
 _NAMES = {"kv_last_page_len": "kv_last_page_lens", "max_queries": "max_seqlen_q", "soft_cap": "logit_cap"}
+_NAMES |= {"global_lens": "g_kv_indptr"}
 _SPARSE = "give each query token a sequence of its own, or use mlac.decode(sparse_indices=...)"
-_ROUND_ROBIN = "round-robin context parallelism is not provided"
+_MOST_HEADS, _MOST_QUERIES = 256, 128
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -114,14 +119,48 @@ def get_mla_metadata_v1(
 
     `is_causal` trims AITER's work ranges, and the decode's `causal` masks. SGLang passes False here for a causal decode.
     """
-    if topk >= 0:
-        raise ArgumentError(f"topk is {topk}; it must be -1: {_SPARSE}")
-    if is_cp_round_robin:
-        raise ArgumentError(f"is_cp_round_robin is set; {_ROUND_ROBIN}")
+    _refuse_topk(topk)
     if int(mla_version) != 0:
-        raise ArgumentError(f"mla_version is {mla_version}; it must be 0: DeepSeek-V4's caches are not provided")
+        raise ArgumentError(f"mla_version is {mla_version}; it must be 0: for DeepSeek-V4, use mlac.decode")
     if num_heads_k != 1:
         raise ArgumentError(f"num_heads_k is {num_heads_k}; it must be 1")
+
+
+def _refuse_topk(topk: int) -> None:
+    if topk >= 0:
+        raise ArgumentError(f"topk is {topk}; it must be -1: {_SPARSE}")
+
+
+def without_topk(get_metadata: Callable[_P, _R]) -> Callable[_P, _R]:
+    """For AITER's own `get_mla_metadata_v1`, whose `topk` would change a decode in a way that ours does not see."""
+    place = list(inspect.signature(get_mla_metadata_v1).parameters).index("topk")
+
+    @functools.wraps(get_metadata)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        positional: Any = _with_pages(args, kwargs)
+        _refuse_topk(positional[place] if len(positional) > place else cast(int, kwargs.get("topk", -1)))
+        return get_metadata(*args, **kwargs)
+
+    return call
+
+
+class ShapeSupport(NamedTuple):
+    native: bool
+    supported: bool
+
+
+def get_mla_decode_shape_support(num_heads: int, max_seqlen_q: int, *types: Any, **options: Any) -> ShapeSupport:
+    """Every count of heads and query tokens up to mlac's limits runs as it is, so callers need not pad."""
+    fits = 0 < num_heads <= _MOST_HEADS and 0 < max_seqlen_q <= _MOST_QUERIES
+    return ShapeSupport(native=fits, supported=fits)
+
+
+def get_meta_param(
+    num_kv_splits: int | None, bs: int, total_kv: int, nhead: int, max_seqlen_q: int, dtype: torch.dtype, **tuning: Any
+) -> tuple[int, Tensor]:
+    """The splits of each sequence, which are one unless the caller chose, and where each sequence's start."""
+    splits = num_kv_splits or 1
+    return splits, torch.arange(0, (bs + 1) * splits, splits, dtype=torch.int32, device=default_device().place)
 
 
 def _with_page_size(args: _Positional, kwargs: dict[str, Any]) -> _Positional:
@@ -165,36 +204,41 @@ def mla_decode_fwd(
     causal: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
     """Decodes into `o`. Returns `o`, or with `return_logits` that as the one split, and the LSE with `return_lse`."""
-    _refuse_shards(nhead_kv, g_kv_indptr, cp_world_size, cp_rank)
     q, o = adopt("q", q, "[tokens, heads, width]"), adopt("o", o, "[tokens, heads, latent]")
-    lse = q.new_empty(q.shape[:2], dtype=torch.float32) if return_lse else None
-    cap = 0.0 if logit_cap is None else max(real("logit_cap", logit_cap), 0.0)
-    inputs = _inputs(q, q_scale, kv_buffer, kv_scale, qo_indptr, kv_indptr, kv_indices, kv_last_page_lens, page_size)
-    _launch(inputs, o, lse, sm_scale, cap, max_seqlen_q, causal)
-    return o[:, None].float() if return_logits else o, lse
+    lse = q.new_empty(q.shape[:2], dtype=torch.float32)
+    _decode(
+        *(q, kv_buffer, qo_indptr, kv_indptr, kv_last_page_lens, page_size, nhead_kv, g_kv_indptr),
+        kv_indices=adopt("kv_indices", kv_indices),
+        max_queries=max_seqlen_q,
+        q_scale=q_scale,
+        kv_scale=kv_scale,
+        sm_scale=sm_scale,
+        soft_cap=0.0 if logit_cap is None else max(real("logit_cap", logit_cap), 0.0),
+        causal=causal,
+        cp_world_size=cp_world_size,
+        cp_rank=cp_rank,
+        out=o,
+        lse=lse,
+    )
+    return o[:, None].float() if return_logits else o, lse if return_lse else None
 
 
-def _refuse_shards(nhead_kv: int, g_kv_indptr: Tensor | None, cp_world_size: int, cp_rank: int) -> None:
-    if nhead_kv != 1:
-        raise ArgumentError(f"nhead_kv is {nhead_kv}; it must be 1")
-    if cp_world_size != 1 or cp_rank != 0:
-        raise ArgumentError(f"cp_world_size is {cp_world_size} and cp_rank {cp_rank}; {_ROUND_ROBIN}")
-    # AITER masks by these lengths whenever it is given them, even for one rank.
-    if g_kv_indptr is not None:
-        raise ArgumentError(f"g_kv_indptr is given; {_ROUND_ROBIN}")
-
-
-def _inputs(
+def _decode(
     q: Tensor,
-    q_scale: Tensor | None,
     kv_buffer: Tensor,
-    kv_scale: Tensor | None,
     qo_indptr: Tensor,
     kv_indptr: Tensor,
-    kv_indices: Tensor,
     kv_last_page_lens: Tensor | None,
     page_size: int | None,
-) -> _problem.Inputs:
+    nhead_kv: int,
+    g_kv_indptr: Tensor | None,
+    *,
+    q_scale: Tensor | None,
+    kv_scale: Tensor | None,
+    **arguments: Any,
+) -> None:
+    if nhead_kv != 1:
+        raise ArgumentError(f"nhead_kv is {nhead_kv}; it must be 1")
     kv = adopt("kv_buffer", kv_buffer, "[pages, page_size, 1, width]")
     if page_size not in (None, kv.shape[1]):
         raise ArgumentError(f"page_size is {page_size}, but kv_buffer has pages of {kv.shape[1]}")
@@ -206,30 +250,21 @@ def _inputs(
     # Callers pass either one oversized.
     if kv_indptr.shape[0] > qo_indptr.shape[0]:
         kv_indptr = kv_indptr[: qo_indptr.shape[0]]
-    return _problem.Inputs(
+    if g_kv_indptr is not None:
+        g_kv_indptr = adopt("g_kv_indptr", g_kv_indptr, "[batch + 1]")
+        if g_kv_indptr.shape[0] < kv_indptr.shape[0]:
+            raise ArgumentError(f"g_kv_indptr has {len(g_kv_indptr)} entries; it must have {len(kv_indptr)}")
+        arguments["global_lens"] = g_kv_indptr.diff()
+    mlac.decode(
         q,
-        q_scale if q.dtype in FP8_TYPES else None,
         kv,
-        kv_scale if kv.dtype in FP8_TYPES else None,
-        qo_indptr,
-        kv_indptr,
-        adopt("kv_indices", kv_indices),
-        kv_last_page_lens if kv.shape[1] > 1 else None,
-        lengths=None,
-        sinks=None,
+        qo_indptr=qo_indptr,
+        kv_indptr=kv_indptr,
+        kv_last_page_len=kv_last_page_lens if kv.shape[1] > 1 else None,
+        q_scale=q_scale if q.dtype in FP8_TYPES else None,
+        kv_scale=kv_scale if kv.dtype in FP8_TYPES else None,
+        **arguments,
     )
-
-
-def _launch(
-    inputs: _problem.Inputs,
-    out: Tensor,
-    lse: Tensor | None,
-    scale: float | None,
-    cap: float,
-    queries: int,
-    causal: bool,
-) -> None:
-    _decode.launch(*inputs, out, lse, "page_list", scale, cap, queries, causal, None, "accurate", False, False)
 
 
 def _with_lse(args: _Positional, kwargs: dict[str, Any]) -> _Positional:
@@ -275,9 +310,7 @@ def mla_decode_stage1_asm_fwd(
     causal: bool = True,
 ) -> None:
     """Decodes into `output`, and leaves the LSE in `splitLse` for the second stage."""
-    _refuse_shards(nhead_kv, g_kv_indptr, cp_world_size, cp_rank)
     Q, output = adopt("Q", Q, "[tokens, heads, width]"), adopt("output", output, "[tokens, heads, latent]")
-    inputs = _inputs(Q, q_scale, KV, kv_scale, qo_indptr, kv_indptr, kv_page_indices, kv_last_page_lens, page_size)
     splitLse = adopt("splitLse", splitLse)
     tokens, heads, _ = Q.shape
     is_persistent = num_kv_splits_indptr is None and (work_meta_data is not None or work_indptr is not None)
@@ -286,7 +319,19 @@ def mla_decode_stage1_asm_fwd(
     else:
         # The caller reduces the splits itself. The first holds the whole result, and the others no key.
         own_lse = adopt("splitLse", splitLse, "[tokens, splits, heads, 1]").fill_(-math.inf)[:tokens, 0, :, 0]
-    _launch(inputs, output, own_lse, softmax_scale, 0.0, max_seqlen_q, causal)
+    _decode(
+        *(Q, KV, qo_indptr, kv_indptr, kv_last_page_lens, page_size, nhead_kv, g_kv_indptr),
+        kv_indices=adopt("kv_page_indices", kv_page_indices),
+        max_queries=max_seqlen_q,
+        q_scale=q_scale,
+        kv_scale=kv_scale,
+        sm_scale=softmax_scale,
+        causal=causal,
+        cp_world_size=cp_world_size,
+        cp_rank=cp_rank,
+        out=output,
+        lse=own_lse,
+    )
     if not is_persistent:
         splitData = adopt("splitData", splitData, "[tokens, splits, heads, latent]")
         splitData[:, 1:] = 0
