@@ -89,7 +89,7 @@ PEERS = (
 
 def installed() -> dict[tuple[str, str], Callable[[Batch], Call]]:
     """By name and cache format."""
-    found = {}
+    found: dict[tuple[str, str], Callable[[Batch], Call]] = {}
     for name, kv_format, module, prepare in PEERS:
         try:
             importlib.import_module(module)
