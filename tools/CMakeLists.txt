@@ -1,9 +1,9 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
-add_library(MLACHarness STATIC common/DeviceProblem.cpp common/Session.cpp)
+add_library(MLACHarness STATIC common/Session.cpp)
 target_include_directories(MLACHarness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(MLACHarness PUBLIC MLACRuntime MLACReference)
+target_link_libraries(MLACHarness PUBLIC MLACRuntime)
 
 add_executable(mla-run mla-run/mla-run.cpp mla-run/Run.cpp)
 target_link_libraries(mla-run PRIVATE MLACHarness CLI11::CLI11 nlohmann_json::nlohmann_json)

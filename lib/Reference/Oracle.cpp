@@ -196,10 +196,11 @@ Accuracy compare(const KernelSpec &spec, const std::vector<ExactRow> &exact, con
   return accuracy;
 }
 
-bool Accuracy::holds(Precision precision) const {
+bool Accuracy::holds(Precision precision, double slack) const {
   if (precision == Precision::Fast)
-    return badEmptyRows == 0 && whole <= fastLimit && std::isfinite(lse);
-  return badEmptyRows == 0 && whole <= wholeLimit && worstRow <= rowLimit && lse <= lseLimit;
+    return badEmptyRows == 0 && whole <= slack * fastLimit && std::isfinite(lse);
+  return badEmptyRows == 0 && whole <= slack * wholeLimit && worstRow <= slack * rowLimit &&
+         lse <= slack * lseLimit;
 }
 
 std::string Accuracy::describe() const {

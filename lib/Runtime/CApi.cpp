@@ -3,6 +3,7 @@
 #include "Descriptions.h"
 #include "Fields.h"
 #include "Operand.h"
+#include "SelfCheck.h"
 #include "Sized.h"
 #include "mla/Runtime/Plan.h"
 
@@ -46,7 +47,11 @@ template <typename Plan, typename Desc>
 mlac_status makePlan(mlac_context *context, const Desc *desc, mlac_plan **plan) {
   return guard([&] {
     *given(plan, "plan") = nullptr;
-    *plan = new Plan(*given(context, "context"), *Sized(desc, "desc"));
+    Context &owner = *given(context, "context");
+    Desc wanted = *Sized(desc, "desc");
+    auto made = std::make_unique<Plan>(owner, wanted);
+    selfCheck(owner, *made, wanted);
+    *plan = made.release();
   });
 }
 

@@ -245,6 +245,17 @@ LoadedKernel Context::load(const KernelSpec &spec, bool moreQueries) {
   return loaded;
 }
 
+bool Context::remembers(const std::string &key) {
+  std::lock_guard lock(mutex);
+  return remembered.contains(std::hash<std::string>()(key)) || diskCache.hasMark(key);
+}
+
+void Context::remember(const std::string &key) {
+  diskCache.mark(key);
+  std::lock_guard lock(mutex);
+  remembered.insert(std::hash<std::string>()(key));
+}
+
 /// The caller holds the mutex.
 void Context::record(const KernelSpec &spec) {
   std::string path = environment("MLAC_RECORD_SPECS");

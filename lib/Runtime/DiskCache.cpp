@@ -22,12 +22,16 @@ namespace {
 constexpr uint64_t defaultMegabytes = 1024;
 constexpr std::string_view entrySuffix = ".kernel";
 
-/// 64-bit FNV-1a of an entry's key.
-uint64_t hashOf(const KernelSpec &spec, const std::string &identity) {
+/// 64-bit FNV-1a.
+uint64_t hashOf(const std::string &key) {
   uint64_t hash = 0xCBF29CE484222325;
-  for (unsigned char byte : concat(identity, "\n", bundleVersion, "\n", toJson(spec)))
+  for (unsigned char byte : key)
     hash = (hash ^ byte) * 0x100000001B3;
   return hash;
+}
+
+uint64_t hashOf(const KernelSpec &spec, const std::string &identity) {
+  return hashOf(concat(identity, "\n", bundleVersion, "\n", toJson(spec)));
 }
 
 bool isPrivate(const std::string &path, mode_t kind) {
@@ -118,7 +122,7 @@ Kernel DiskCache::get(const KernelSpec &spec, const std::string &identity,
   if (auto kernel = readEntry(path, spec))
     return std::move(*kernel);
   Kernel kernel = compile();
-  store(path, kernel);
+  store(path, writeBundle({kernel}));
   return kernel;
 }
 
@@ -126,6 +130,19 @@ std::optional<Kernel> DiskCache::find(const KernelSpec &spec, const std::string 
   if (limit == 0 || !isPrivate(folder, S_IFDIR))
     return std::nullopt;
   return readEntry(pathOf(hashOf(spec, identity)), spec);
+}
+
+bool DiskCache::hasMark(const std::string &key) const {
+  std::string path = pathOf(hashOf(key));
+  if (limit == 0 || !isPrivate(folder, S_IFDIR) || !isPrivate(path, S_IFREG))
+    return false;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  return true;
+}
+
+void DiskCache::mark(const std::string &key) const {
+  if (prepareFolder())
+    store(pathOf(hashOf(key)), "");
 }
 
 std::string DiskCache::pathOf(uint64_t hash) const {
@@ -145,10 +162,10 @@ bool DiskCache::prepareFolder() const {
   return usable;
 }
 
-void DiskCache::store(const std::string &path, const Kernel &kernel) const {
+void DiskCache::store(const std::string &path, std::string_view bytes) const {
   try {
     unlink(path.c_str()); // Whatever is there was refused, and may be a link or a pipe.
-    replaceFile(path, writeBundle({kernel}), 0600);
+    replaceFile(path, bytes, 0600);
     trim();
   } catch (const std::exception &error) {
     log(concat("not caching a kernel: ", error.what()));

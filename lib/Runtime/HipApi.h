@@ -45,6 +45,7 @@
 #define MLA_HIP_OPTIONAL_FUNCTIONS(X)                                                              \
   X(hipPointerGetAttribute, void *, int, void *)                                                   \
   X(hipThreadExchangeStreamCaptureMode, int *)                                                     \
+  X(hipRuntimeGetVersion, int *)                                                                   \
   X(hipMemGetInfo, size_t *, size_t *)
 
 namespace mla::hip {

@@ -5,7 +5,9 @@
 #include "HipApi.h"
 
 #include <array>
+#include <fstream>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 namespace mla {
@@ -53,6 +55,18 @@ struct Api {
     return name.substr(0, name.find(':'));
   }
 
+  /// The amdgpu module has a version of its own only where it is built apart from Linux.
+  std::string describeDriver() const {
+    int version = 0;
+    if (hipRuntimeGetVersion)
+      check(hipRuntimeGetVersion(&version), "hipRuntimeGetVersion");
+    utsname system{};
+    uname(&system);
+    std::string module = system.release;
+    std::ifstream("/sys/module/amdgpu/version") >> module;
+    return concat("HIP ", version, ", amdgpu ", module);
+  }
+
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__) = nullptr;
   MLA_HIP_FUNCTIONS(DECLARE)
   MLA_HIP_OPTIONAL_FUNCTIONS(DECLARE)
@@ -97,6 +111,7 @@ public:
     std::array<char, 256> name{};
     CALL(hipDeviceGetName, name.data(), name.size() - 1, ordinal);
     facts.name = name.data();
+    facts.driver = api.describeDriver();
   }
 
   void whileCurrent(const std::function<void()> &body) override {

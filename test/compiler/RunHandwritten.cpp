@@ -1,9 +1,9 @@
 // Runs the bundle of one of this folder's hand-written kernels against a reference. It links no
 // compiler, so it also starts on a machine that has a GPU and no MLIR.
 
-#include "common/DeviceProblem.h"
 #include "common/Session.h"
 #include "mla/Reference/Numbers.h"
+#include "mla/Runtime/DeviceProblem.h"
 
 #include <deque>
 #include <iostream>

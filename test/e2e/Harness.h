@@ -4,9 +4,9 @@
 #ifndef MLA_TEST_E2E_HARNESS_H
 #define MLA_TEST_E2E_HARNESS_H
 
-#include "common/DeviceProblem.h"
 #include "common/Session.h"
 #include "mla/Reference/Numbers.h"
+#include "mla/Runtime/DeviceProblem.h"
 
 #include <gtest/gtest-spi.h>
 #include <gtest/gtest.h>

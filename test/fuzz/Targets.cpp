@@ -1,8 +1,8 @@
 #include "Targets.h"
 
-#include "common/DeviceProblem.h"
 #include "mla/Bundle/Files.h"
 #include "mla/Runtime/Context.h"
+#include "mla/Runtime/DeviceProblem.h"
 
 #include <cstring>
 

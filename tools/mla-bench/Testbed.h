@@ -4,7 +4,7 @@
 #define MLA_TOOLS_MLA_BENCH_TESTBED_H
 
 #include "Bench.h"
-#include "common/DeviceProblem.h"
+#include "mla/Runtime/DeviceProblem.h"
 #include "mla/Runtime/Launcher.h"
 
 namespace mla {

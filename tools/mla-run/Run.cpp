@@ -1,7 +1,7 @@
 #include "Run.h"
 
-#include "common/DeviceProblem.h"
 #include "mla/Bundle/Files.h"
+#include "mla/Runtime/DeviceProblem.h"
 
 #include <nlohmann/json.hpp>
 

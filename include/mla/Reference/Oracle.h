@@ -35,7 +35,8 @@ struct Accuracy {
   /// Rows that see no key, and yet are not zeros with an LSE of −inf.
   int64_t badEmptyRows = 0;
 
-  bool holds(Precision precision) const;
+  /// The limits are multiplied by `slack`.
+  bool holds(Precision precision, double slack = 1) const;
   std::string describe() const;
 };
 

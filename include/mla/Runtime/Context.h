@@ -49,6 +49,10 @@ public:
   /// The kernel for just this canonical spec, whatever bundles and tables have.
   std::shared_ptr<const Kernel> compile(const KernelSpec &spec);
 
+  /// Whether this context, or any that shares its disk cache, was told to remember `key`.
+  bool remembers(const std::string &key);
+  void remember(const std::string &key);
+
 private:
   struct Compiled {
     std::mutex mutex; ///< Held while compiling, so that other threads wait for this kernel only.
@@ -96,6 +100,7 @@ private:
   std::map<std::string, Compiled> compiled; ///< By the spec's JSON.
   std::map<std::shared_ptr<const Kernel>, Handle> modules;
   std::set<std::string> recorded;
+  std::set<size_t> remembered; ///< Hashes of keys.
 };
 
 } // namespace mla

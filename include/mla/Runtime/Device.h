@@ -21,6 +21,7 @@ struct DeviceInfo {
   int64_t cacheBytes = 0; ///< Of the last cache before memory.
   std::string target;
   std::string name;
+  std::string driver; ///< An AMD GPU's versions of HIP and of the kernel's driver.
 };
 
 enum class Direction : uint8_t { ToDevice, ToHost, OnDevice };

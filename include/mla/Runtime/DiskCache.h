@@ -28,10 +28,14 @@ public:
   /// The same, or nothing on a miss.
   std::optional<Kernel> find(const KernelSpec &spec, const std::string &identity) const;
 
+  /// A mark says that something was done for `key`. Marks age and go as kernels do.
+  bool hasMark(const std::string &key) const;
+  void mark(const std::string &key) const;
+
 private:
   std::string pathOf(uint64_t hash) const;
   bool prepareFolder() const;
-  void store(const std::string &path, const Kernel &kernel) const;
+  void store(const std::string &path, std::string_view bytes) const;
   void trim() const;
 
   std::string folder;

@@ -3,7 +3,7 @@
 
 #include "Runtime/Sized.h"
 #include "Support.h"
-#include "common/DeviceProblem.h"
+#include "mla/Runtime/DeviceProblem.h"
 #include "mla/Runtime/Plan.h"
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // Which kernel a plan takes, and on what grid it runs.
 
 #include "Support.h"
-#include "common/DeviceProblem.h"
+#include "mla/Runtime/DeviceProblem.h"
 #include "mla/Runtime/Plan.h"
 
 #include <fstream>

@@ -1,7 +1,7 @@
 // What the C API tells of its tables, and what a run costs the host.
 
 #include "Support.h"
-#include "common/DeviceProblem.h"
+#include "mla/Runtime/DeviceProblem.h"
 #include "mla/Runtime/Plan.h"
 
 #include <cstring>

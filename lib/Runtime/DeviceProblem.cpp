@@ -1,4 +1,4 @@
-#include "DeviceProblem.h"
+#include "mla/Runtime/DeviceProblem.h"
 
 #include <algorithm>
 #include <cstring>
@@ -259,8 +259,8 @@ DeviceProblem::DeviceProblem(Device &device, const Problem &problem, Forms forms
   args.cp_interleave = problem.interleave;
 }
 
-void DeviceProblem::prepare(const mlac::Plan &plan) {
-  args.workspace_size = plan.workspaceSize();
+void DeviceProblem::prepare(size_t workspaceSize) {
+  args.workspace_size = workspaceSize;
   workspace = DeviceTensor(device, MLAC_U8, {static_cast<int64_t>(args.workspace_size)});
   args.workspace = workspace.view.data;
   out.poison();

@@ -1,7 +1,8 @@
-// A problem's tensors on a device, as arguments for the C API. The tools and the tests share it.
+// A problem's tensors on a device, as arguments for the C API. Self-checks, tools and tests share
+// it.
 
-#ifndef MLA_TOOLS_COMMON_DEVICEPROBLEM_H
-#define MLA_TOOLS_COMMON_DEVICEPROBLEM_H
+#ifndef MLA_RUNTIME_DEVICEPROBLEM_H
+#define MLA_RUNTIME_DEVICEPROBLEM_H
 
 #include "mla/Reference/Oracle.h"
 #include "mla/Runtime/Device.h"
@@ -78,7 +79,8 @@ public:
       : DeviceProblem(device, problem, Forms{gaps}) {}
 
   /// Sets the workspace of `args` to one for `plan`, and fills that and the outputs with NaN.
-  void prepare(const mlac::Plan &plan);
+  void prepare(const mlac::Plan &plan) { prepare(plan.workspaceSize()); }
+  void prepare(size_t workspaceSize);
   /// Waits for the stream of `args`.
   Result download() const;
   Result run(const mlac::Plan &plan);
@@ -97,4 +99,4 @@ private:
 
 } // namespace mla
 
-#endif // MLA_TOOLS_COMMON_DEVICEPROBLEM_H
+#endif // MLA_RUNTIME_DEVICEPROBLEM_H
