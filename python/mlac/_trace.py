@@ -214,14 +214,16 @@ _OPERATIONS: dict[str, Callable[..., _Value]] = {
     "remainder": lambda dividend, divisor: dividend - _floor_divide(dividend, divisor) * divisor,
     "pow": _power,
     "neg": lambda value: _elementwise(None, "arith.negf", 1)(value) if value.kind == _FLOAT else 0 - value,
-    "abs": lambda value: _elementwise(None, "math.absf", 1)(value) if value.kind == _FLOAT else value.maximum(-value),
+    "abs": lambda value: (
+        _elementwise(None, "math.absf", 1)(value) if value.kind == _FLOAT else value.maximum(0 - value)
+    ),
     "minimum": _elementwise("arith.minsi", "arith.minimumf"),
     "maximum": _elementwise("arith.maxsi", "arith.maximumf"),
     "clamp": _clamp,
     "clamp_min": lambda value, min: _clamp(value, min),
     "clamp_max": lambda value, max: _clamp(value, None, max),
     "relu": lambda value, inplace=False: _clamp(value, 0),
-    "sigmoid": lambda value: 1 / (1 + (-value).exp()),
+    "sigmoid": lambda value: 1 / (1 + (0 - value).exp()),
     "floor": _rounding("math.floor"),
     "ceil": _rounding("math.ceil"),
     **{name: _elementwise(None, f"math.{name}", 1) for name in _MATH},

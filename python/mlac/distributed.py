@@ -9,9 +9,9 @@ from torch import Tensor
 
 import mlac
 from mlac import _problem
-from mlac._decode import parse
 from mlac._errors import ArgumentError, whole
-from mlac._problem import Query
+from mlac._problem import Operands, Query
+from mlac._tensors import as_operand
 
 __all__ = ["decode"]
 
@@ -38,11 +38,12 @@ def decode(
     dealt to the ranks in turn, `cp_interleave` at a time. With `newest_rank`, the cache rows of a sequence's query tokens
     are the last of that rank's shard. Several causal query tokens in a sequence need one of the two.
     """
-    given, numbers, choices = parse(q, kv, out=out, lse=lse, **arguments)
+    named = dict(zip(("q", "q_rotary"), _problem.split_query(q), strict=True), out=out, **arguments)
+    given = Operands._make(as_operand(name, named.get(name)) for name in Operands._fields)
     if given.sinks is not None:
         raise ArgumentError("sinks would count once on each rank; scale the result by sigmoid(lse - sink) instead")
     ranks, rank = dist.get_world_size(group), dist.get_rank(group)
-    latent, _ = _problem.widths_of(given.q, given.q_rotary, choices.latent, given.out)
+    latent, _ = _problem.widths_of(given.q, given.q_rotary, arguments.get("latent"), given.out)
     if global_lens is not None:
         if newest_rank is not None:
             raise ArgumentError("global_lens and newest_rank are both given; they describe different shards")
@@ -53,7 +54,7 @@ def decode(
         for name in _BY_POSITION:
             if arguments.get(name) is not None:
                 raise ArgumentError(f"{name} needs the positions of the shard's tokens, so global_lens must be given")
-        if newest_rank is None and causal and _problem.queries_per_sequence(given, numbers.max_queries) > 1:
+        if newest_rank is None and causal and _problem.queries_per_sequence(given, arguments.get("max_queries")) > 1:
             raise ArgumentError(
                 "a sequence has several causal query tokens, so it matters which ranks hold their rows: give "
                 "global_lens for round-robin or interleaved shards, or newest_rank if one rank's shard ends in them"

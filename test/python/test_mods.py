@@ -103,6 +103,15 @@ def test_in_a_plan_and_in_compiled_code():
     assert_matches(case.expected(biased), step(case.q)[1])
 
 
+def test_a_function_that_breaks_the_graph_is_still_traced():
+    def mask(head, query, key):
+        return ~(query - key >= 9)
+
+    case, where = Case(), {"kv_indptr": starts([LENGTH])}
+    step = torch.compile(lambda q: mlac.decode(q, case.kv, mask_mod=mask, **where), backend="eager")
+    assert_matches(case.expected(mask_mod=mask), *step(case.q))
+
+
 def test_a_sparse_decode_has_heads_and_no_positions():
     case = Case()
     arguments = {"q": case.q[1:], "kv": case.kv, "sparse_indices": ints([range(LENGTH)])}
