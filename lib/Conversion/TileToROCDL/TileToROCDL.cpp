@@ -21,6 +21,7 @@ namespace mla {
 namespace {
 
 constexpr int maxVmcnt = 63, maxLgkmcnt = 15, maxImmediate = 4095;
+constexpr int nontemporal = 2; // The nt bit of a cache policy.
 constexpr unsigned constantAddressSpace = 4, bufferAddressSpace = 8;
 
 class RocdlBackend : public Backend {
@@ -43,6 +44,7 @@ public:
     kernel.setPassthroughAttr(b.getArrayAttr(
         {b.getStrArrayAttr({"amdgpu-waves-per-eu", (Twine(waves) + "," + Twine(waves)).str()}),
          b.getStrArrayAttr({"amdgpu-ieee", "false"})}));
+    cachePolicy = launchValue(kernel, "reads_once") ? nontemporal : 0;
   }
   bool hasDynamicShared() const override { return false; }
   StringRef deviceScope() const override { return "agent"; }
@@ -196,7 +198,7 @@ public:
   Expr loadMasked(Expr base, Expr offset, int immediate, Expr isPresent, Type type) override {
     return b.value<ROCDL::RawPtrBufferLoadOp>(type, describe(base),
                                               masked(offset, isPresent) + immediate, b.i32(0),
-                                              b.i32(0), nullptr, nullptr, nullptr);
+                                              b.i32(cachePolicy), nullptr, nullptr, nullptr);
   }
 
   void copy(const Copy &copy) override {
@@ -206,14 +208,14 @@ public:
     Expr destination = advance(copy.destination, copy.destinationImmediate - immediate);
     if (!copy.offset || bitsOf(copy.offset) == 64) {
       b.make<ROCDL::GlobalLoadLDSOp>(advance(copy.pointer, copy.immediate - immediate), destination,
-                                     copy.bytes, immediate, /*aux=*/0, copyScopes, nullptr,
+                                     copy.bytes, immediate, cachePolicy, copyScopes, nullptr,
                                      nullptr);
       return;
     }
     Expr resource = describe(copy.base), offset = masked(copy.offset, copy.isPresent);
     b.make<ROCDL::RawPtrBufferLoadLdsOp>(resource, destination, b.i32(copy.bytes), offset,
                                          b.i32(copy.immediate - immediate), b.i32(immediate),
-                                         b.i32(0), copyScopes, nullptr, nullptr);
+                                         b.i32(cachePolicy), copyScopes, nullptr, nullptr);
   }
 
   /// Loads return in order, so a group has landed when only the later ones' are outstanding.
@@ -261,6 +263,7 @@ public:
 private:
   Type i32;
   ArrayAttr copyScopes;
+  int cachePolicy = 0; ///< Of what pipes fetch.
   DenseMap<std::pair<Value, int>, Expr> scaleWords;
 
   template <typename Op>
