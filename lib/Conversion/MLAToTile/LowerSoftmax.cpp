@@ -64,10 +64,39 @@ Expr votesOf(Expr answer) {
       .pin({{}, Bases(threads.laneBits, 0), powers(1, waves)});
 }
 
-/// Every wave reads the votes into its lanes.
-Expr anyOf(Expr votes) {
+/// Every wave reads the votes into its lanes. Any flag, with its sign bit, counts as a vote.
+Expr anyOf(Expr votes, Expr flags) {
   tile::Builder &b = votes.builder();
-  return b.anyAbove(votes.pin(Layout::deal(powers(1, votes.shape().cols), 1, b.threads())), 0);
+  votes = votes.pin(Layout::deal(powers(1, votes.shape().cols), 1, b.threads()));
+  if (!flags)
+    return b.anyAbove(votes, 0);
+  return b.value<AnyAboveOp>(b.getI1Type(), votes, flags.bitcast(b.getF32Type()).broadcast({1, 1}));
+}
+
+/// A bit of an f32's exponent for each mask.
+int flagOf(size_t mask) { return 1 << (f32MantissaBits + mask); }
+
+/// Which masks apply, as one scalar, since conditions are dear to keep. Null if there are none.
+Expr flagsOf(tile::Builder &b, MutableArrayRef<scf::IfOp> masks) {
+  Expr flags;
+  for (auto [i, mask] : llvm::enumerate(masks)) {
+    Expr own = select(b(mask.getCondition()), b.i32(INT32_MIN | flagOf(i)), 0);
+    flags = flags ? flags | own : own;
+  }
+  return flags ? flags.broadcast({1, 1}).total(Combiner::Max) : flags;
+}
+
+/// The branches that mask the scores of a few tiles and hand the others' on, in their order.
+SmallVector<scf::IfOp> masksOf(Value scores) {
+  SmallVector<scf::IfOp> masks;
+  while (auto branch = scores.getDefiningOp<scf::IfOp>()) {
+    if (constexpr size_t most = 2; masks.size() == most || branch.getNumResults() != 1 ||
+                                   !llvm::hasSingleElement(*branch.elseBlock()))
+      break;
+    masks.insert(masks.begin(), branch);
+    scores = branch.elseYield().getOperand(0);
+  }
+  return masks;
 }
 
 /// Gives each row of a column to one thread.
@@ -109,6 +138,14 @@ Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
     return tile.reorder(layout.registersFirst(schedule.tokens)).reduce(combiner, decode.sumShape());
   };
 
+  // Where waves issue slowly, a split softmax masks only when it starts again. On the usual path
+  // the scale and the reference then meet in one instruction.
+  SmallVector<scf::IfOp> masks;
+  if (schedule.splitSoftmax && decode.target->speeds.issueCycles >= simdsPerUnit)
+    masks = masksOf(op.getScores());
+  if (!masks.empty())
+    op.getScoresMutable().assign(masks.front().elseYield().getOperand(0));
+
   // A role without the accumulator has a column of ones in its place, and makes the factor of that.
   Expr scores = b(op.getScores()), largest = inThread(scores, Combiner::Max);
   Exprs state{b(op.getMax()), b(op.getSum()), b.role ? b.filled(column, 1) : b(op.getAcc())};
@@ -146,14 +183,28 @@ Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
   };
 
   // Waves that split a row must agree on its reference.
-  Expr outgrown = b.anyAbove(largest - referenceIn(state), range.limit);
   if (schedule.splitSoftmax) {
     // They expect it to hold, and pass their votes along with their weights, under one barrier. If
     // it did not hold, they start again.
-    Expr votes = votesOf(outgrown);
+    Expr votes =
+        votesOf(b.anyAbove((masks.empty() ? largest : scores) - referenceIn(state), range.limit));
     Exprs expected = weigh(state);
-    return b.branch(anyOf(votes), [&] { return weigh(rescale()); }, [&] { return expected; });
+    Expr flags = flagsOf(b, masks);
+    auto again = [&] {
+      IRMapping map;
+      for (auto [i, mask] : llvm::enumerate(masks)) {
+        map.map(mask.getCondition(), Value(unequal(flags & flagOf(i), 0)));
+        scores = b(b.clone(*mask, map)->getResult(0));
+      }
+      for (scf::IfOp mask : llvm::reverse(masks))
+        if (mask.use_empty())
+          mask.erase();
+      largest = masks.empty() ? largest : inThread(scores, Combiner::Max);
+      return weigh(rescale());
+    };
+    return b.branch(anyOf(votes, flags), again, [&] { return expected; });
   }
+  Expr outgrown = b.anyAbove(largest - referenceIn(state), range.limit);
   if (splitsRows)
     outgrown = b(b.inRole(b.make<VoteOp>(b.getI1Type(), outgrown)));
   Exprs next = weigh(b.branch(outgrown, rescale, [&] { return state; }));

@@ -151,6 +151,9 @@ LLVM::LLVMFuncOp Distributor::declare() {
   b.setInsertionPointToStart(function.addEntryBlock(b));
   for (auto [param, argument] : llvm::zip(params, function.getArguments()))
     define(param, b(argument));
+  for (unsigned i = 0; i < kernel.getNumArguments(); ++i)
+    if (StringRef name = LLVM::LLVMDialect::getInRegAttrName(); kernel.getArgAttr(i, name))
+      function.setArgAttr(i, name, b.getUnitAttr());
   for (unsigned i = kernel.getNumArguments(); i < params.size(); ++i)
     units->takeTensorMap(function, i);
   return function;
@@ -205,6 +208,9 @@ LogicalResult Distributor::visit(Operation *op) {
         define(each,
                backend->workgroupId(each.getAxis() != (launchValue(kernel, "rows_first") != 0)));
       }))
+      .Case(does([&](LLVM::PoisonOp each) {
+        define(each, b(b.make<LLVM::PoisonOp>(flatten(TypeRange(each.getType())).front())));
+      }))
       .Case(does([&](SliceOp each) { visitSlice(each); }))
       .Case(does([&](InsertOp each) { visitInsert(each); }))
       .Case(does([&](SplatOp each) {
@@ -250,8 +256,13 @@ LogicalResult Distributor::visit(Operation *op) {
 
 /// scf's ops keep their form, with each tile replaced by its registers.
 LogicalResult Distributor::visitRegions(Operation *op) {
+  if (auto loop = dyn_cast<scf::ForOp>(op); loop && op->hasAttr(nonEmptyAttrName) && !units)
+    b.make<LLVM::AssumeOp>(scalar(loop.getLowerBound()) < scalar(loop.getUpperBound()));
   OperationState state(op->getLoc(), op->getName(), flatten(ValueRange(op->getOperands())),
                        flatten(TypeRange(op->getResultTypes())), op->getAttrs());
+  if (auto usual = dyn_cast_or_null<BoolAttr>(state.attributes.erase("tile.expect")))
+    state.operands[0] =
+        b.make<LLVM::ExpectOp>(state.operands[0], b.constant(b.getI1Type(), usual.getValue()));
   for (Region &region : op->getRegions()) {
     Region *copy = state.addRegion();
     if (region.empty())

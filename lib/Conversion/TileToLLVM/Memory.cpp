@@ -320,8 +320,14 @@ void Distributor::visitLocalLoad(LocalLoadOp op) {
       elements[layout.registerOf(offset ^ combine(access.moved, i))] = run[i];
   };
   Expr base = slotAddress(view);
-  forEachInstruction(access, base, view.origin, threadOffset(access.lane, access.wave, addressOf),
-                     addressOf, read);
+  ThreadOffset own = threadOffset(access.lane, access.wave, addressOf);
+  // Added before the swizzle, a ring's slot takes one instruction, and no register waits for it.
+  if (auto ring = view.root.getDefiningOp<AllocOp>();
+      view.slot && !units && isPowerOfTwo(tileBytes(ring.getType()))) {
+    base = advance(sharedBase, *ring.getAddress());
+    own.value = own.value + scalar(view.slot) * tileBytes(ring.getType());
+  }
+  forEachInstruction(access, base, view.origin, own, addressOf, read);
   values[op] = elements;
   if (constexpr size_t manyReadBits = 2; op.getBatched() && access.repeats.size() >= manyReadBits)
     backend->endBatch(/*awaitsReads=*/true);

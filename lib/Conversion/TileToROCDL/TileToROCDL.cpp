@@ -24,6 +24,16 @@ constexpr int maxVmcnt = 63, maxLgkmcnt = 15, maxImmediate = 4095;
 constexpr int nontemporal = 2; // The nt bit of a cache policy.
 constexpr unsigned constantAddressSpace = 4, bufferAddressSpace = 8;
 
+enum DppControl : uint16_t {
+  QuadMirror = 0x1b,
+  QuadSwapPairs = 0x4e,
+  QuadSwapNeighbours = 0xb1,
+  RowRotate8 = 0x128,
+  RowHalfMirror = 0x141,
+  RowBroadcast15 = 0x142,
+  RowBroadcast31 = 0x143
+};
+
 class RocdlBackend : public Backend {
 public:
   RocdlBackend(tile::Builder &b, const TargetInfo &target)
@@ -57,12 +67,10 @@ public:
   Expr laneZero() override { return assembly(b, "v_mov_b32 $0, 0", "=v", i32, {}); }
 
   Expr shuffleXor(Expr word, int mask) override {
-    constexpr int quadSwapNeighbours = 0xb1, quadSwapPairs = 0x4e, rowRotate8 = 0x128;
-    if (int control = mask == 1   ? quadSwapNeighbours
-                      : mask == 2 ? quadSwapPairs
-                                  : rowRotate8;
-        mask == 1 || mask == 2 || mask == 8)
-      return b.value<ROCDL::DPPUpdateOp>(i32, word, word, control, 0xf, 0xf, true);
+    if (mask == 1 || mask == 2 || mask == 8)
+      return dpp(word, mask == 1 ? QuadSwapNeighbours : mask == 2 ? QuadSwapPairs : RowRotate8);
+    if (mask == 4)
+      return dpp(dpp(word, RowHalfMirror), QuadMirror);
     // ds_swizzle takes an AND mask in bits 0 to 4 and an XOR mask in bits 10 to 14.
     if (mask < 32)
       return b.value<ROCDL::DsSwizzleOp>(i32, word, b.i32(mask << 10 | 0x1f));
@@ -70,6 +78,15 @@ public:
   }
 
   Expr reduceLanes(Expr value, int mask, Combiner combiner) override {
+    if (mask == target.waveSize - 1 && value.getType() == i32)
+      return reduceWave(value, combiner);
+    // Once a quad's lanes agree, any lane of the next quad will do.
+    if ((mask & 7) == 7) {
+      value = Backend::reduceLanes(value, 3, combiner);
+      value = combineWith(combiner, value,
+                          dpp(value.bitcast(i32), RowHalfMirror).bitcast(value.getType()));
+      mask &= ~7;
+    }
     if (!target.swapsLanes)
       return Backend::reduceLanes(value, mask, combiner);
     value = Backend::reduceLanes(value, mask & 15, combiner);
@@ -88,8 +105,9 @@ public:
     return value;
   }
 
+  /// Such questions guard what seldom has to be done.
   Expr anyLane(Expr condition) override {
-    return unequal(b.value<ROCDL::BallotOp>(b.getI64Type(), condition), 0);
+    return seldom(unequal(b.value<ROCDL::BallotOp>(b.getI64Type(), condition), 0));
   }
 
   Expr permute(Expr low, Expr high, std::array<int, 4> bytes) override {
@@ -220,9 +238,9 @@ public:
 
   /// Loads return in order, so a group has landed when only the later ones' are outstanding.
   void wait(int groups, Expr filled, int copies) override {
-    waitCounters(std::min(groups * copies, maxVmcnt), maxLgkmcnt);
     if (groups * copies > 0)
-      b.when(filled < groups, [&] { wait(groups - 1, filled, copies); });
+      b.when(seldom(filled < groups), [&] { wait(groups - 1, filled, copies); });
+    waitCounters(std::min(groups * copies, maxVmcnt), maxLgkmcnt);
   }
 
   Exprs readTransposed(const TransposingRead &read, Expr pointer) override {
@@ -248,8 +266,16 @@ public:
   }
 
   void barrier(bool ordersGlobal) override {
+    // A wait just before it joins its own.
+    auto before = b.getInsertionPoint() == b.getBlock()->begin()
+                      ? nullptr
+                      : dyn_cast<ROCDL::SWaitcntOp>(*std::prev(b.getInsertionPoint()));
     assembly(b, "", "", {}, {});
-    waitCounters(ordersGlobal ? 0 : maxVmcnt, 0);
+    ROCDL::SWaitcntOp own = waitCounters(ordersGlobal ? 0 : maxVmcnt, 0);
+    if (before) {
+      own.setBitfield(own.getBitfield() & before.getBitfield());
+      before.erase();
+    }
     b.make<ROCDL::SBarrierOp>();
     assembly(b, "", "", {}, {});
   }
@@ -265,6 +291,24 @@ private:
   ArrayAttr copyScopes;
   int cachePolicy = 0; ///< Of what pipes fetch.
   DenseMap<std::pair<Value, int>, Expr> scaleWords;
+
+  Expr seldom(Expr condition) { return b.value<LLVM::ExpectOp>(condition, condition.like(0)); }
+
+  /// A lane that has no source gets 0.
+  Expr dpp(Expr word, DppControl control) {
+    return b.value<ROCDL::DPPUpdateOp>(i32, word, word, control, 0xf, 0xf, true);
+  }
+
+  /// The result is a scalar. Only the last lane gathers it.
+  Expr reduceWave(Expr word, Combiner combiner) {
+    if (auto flag = word.getDefiningOp<arith::ExtUIOp>();
+        flag && flag.getIn().getType().isInteger(1) && combiner == Combiner::Add)
+      return b.value<LLVM::CtPopOp>(b.value<ROCDL::BallotOp>(b.getI64Type(), flag.getIn())).to(i32);
+    word = reduceLanes(word, 15, combiner);
+    for (DppControl control : {RowBroadcast15, RowBroadcast31})
+      word = combineWith(combiner, word, dpp(word, control));
+    return b.value<ROCDL::ReadlaneOp>(i32, word, b.i32(target.waveSize - 1));
+  }
 
   template <typename Op>
   Exprs mfma(const Exprs &operands) {
@@ -291,8 +335,8 @@ private:
   }
 
   /// vmcnt is in bits 0 to 3 and 14 to 15, expcnt in 4 to 6, and lgkmcnt in 8 to 11.
-  void waitCounters(int vmcnt, int lgkmcnt) {
-    b.make<ROCDL::SWaitcntOp>((vmcnt & 15) | (vmcnt >> 4) << 14 | 7 << 4 | lgkmcnt << 8);
+  ROCDL::SWaitcntOp waitCounters(int vmcnt, int lgkmcnt) {
+    return b.make<ROCDL::SWaitcntOp>((vmcnt & 15) | (vmcnt >> 4) << 14 | 7 << 4 | lgkmcnt << 8);
   }
 
   Expr describe(Expr base) {
@@ -350,6 +394,42 @@ private:
   }
 };
 
+bool isInInnerLoop(Operation *op) {
+  auto loop = op->getParentOfType<scf::ForOp>();
+  return loop && !loop.getOps<ROCDL::SBarrierOp>().empty() && loop->getParentOfType<scf::ForOp>();
+}
+
+/// LLVM loads an argument where it is first used, and each new line of them is a trip to memory.
+/// Where the first ones are preloaded, the others make that trip beside the kernel's first loads.
+/// Those of the main loop get registers of their own, since a wide load's are spilled as one.
+void loadArgumentsEarly(LLVM::LLVMFuncOp kernel) {
+  constexpr int lineBytes = 64;
+  StringRef preloaded = LLVM::LLVMDialect::getInRegAttrName();
+  if (kernel.isExternal() || kernel.getNumArguments() == 0 || !kernel.getArgAttr(0, preloaded))
+    return;
+  auto branch = llvm::find_if(kernel.front(), [](Operation &op) { return op.getNumRegions() > 0; });
+  if (branch == kernel.front().end())
+    return;
+  tile::Builder b(&*branch);
+  int end = 0, line = -1;
+  for (BlockArgument argument : kernel.getArguments()) {
+    int bytes = argument.getType().isIntOrFloat() ? bitsOf(argument) / 8 : 8;
+    end = llvm::alignTo(end, bytes) + bytes;
+    if (kernel.getArgAttr(argument.getArgNumber(), preloaded))
+      continue;
+    bool startsLine = std::exchange(line, (end - 1) / lineBytes) != (end - 1) / lineBytes;
+    if (llvm::any_of(argument.getUsers(), isInInnerLoop)) {
+      Value own = assembly(b, "s_mov_b" + Twine(8 * bytes) + " $0, $1", "=s,s", argument.getType(),
+                           b(argument), /*isOrdered=*/true);
+      argument.replaceUsesWithIf(own, [&](OpOperand &use) {
+        return !kernel.front().findAncestorOpInBlock(*use.getOwner())->isBeforeInBlock(&*branch);
+      });
+    } else if (startsLine) {
+      assembly(b, "", "s", {}, b(argument));
+    }
+  }
+}
+
 struct ConvertTileToROCDL : impl::ConvertTileToROCDLBase<ConvertTileToROCDL> {
   void runOnOperation() override {
     auto factory = [](tile::Builder &b, const TargetInfo &target) -> std::unique_ptr<Backend> {
@@ -357,6 +437,9 @@ struct ConvertTileToROCDL : impl::ConvertTileToROCDLBase<ConvertTileToROCDL> {
     };
     if (failed(distributeKernels(getOperation(), Vendor::AMD, factory)))
       return signalPassFailure();
+    for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>())
+      if (const TargetInfo *target = findTargetOf(kernel); target && target->vendor == Vendor::AMD)
+        loadArgumentsEarly(kernel);
 
     // What is left of `math` calls into ROCm's device library.
     SmallVector<Operation *> calls;

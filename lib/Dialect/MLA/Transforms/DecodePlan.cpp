@@ -212,7 +212,11 @@ Product DecodePlan::valueProduct(int index) const {
   Tiling tiling;
   tiling.atom = {powers(1, atom.size[DimM]), powers(run, run * atom.size[DimN]),
                  assignDepth(atom, tokensOnLanes, powers(1, schedule.tokens))};
-  splitAmongWaves(tiling, DimN, columns, schedule.valueWaves());
+  // Waves that take turns along a row each reach fewer of a swizzle's addresses.
+  constexpr int turnColumns = 64;
+  int span =
+      target->queuesLoads && bits == 8 && run == 1 ? turnColumns * schedule.valueWaves() : columns;
+  splitAmongWaves(tiling, DimN, std::min(span, columns), schedule.valueWaves());
   splitAmongWaves(tiling, DimM, schedule.rows, schedule.waves / schedule.valueWaves());
   return {instruction, shape, tiling};
 }

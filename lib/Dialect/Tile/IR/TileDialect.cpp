@@ -87,6 +87,7 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation *op, NamedAttribut
                     isa<RoleAttr>(value))
           .Case(slotsAttrName, isLoop && isNumber(value))
           .Case(nonEmptyAttrName, isLoop && isa<UnitAttr>(value))
+          .Case("tile.expect", isa<scf::IfOp>(op) && isa<BoolAttr>(value))
           .Default(std::nullopt);
   if (!fits)
     return op->emitOpError("has the unknown attribute '") << name << "'";

@@ -113,7 +113,7 @@ void copyThroughRegisters(AcquireOp acquire, bool isLocal) {
     if (latest && op->getBlock() != acquire->getBlock()) {
       scf::IfOp branch = withMoreResults(cast<scf::IfOp>(op->getParentOp()), staged.getType());
       b.setInsertionPoint(branch.elseYield());
-      branch.elseYield().getResultsMutable().append(b.zero(staged.getType()));
+      branch.elseYield().getResultsMutable().append(unused(b, staged.getType()));
       branch.thenYield().getResultsMutable().append(staged);
       staged = b(branch.getResults().back()), isCopied = b(branch.getCondition());
     }
@@ -278,7 +278,7 @@ private:
     for (auto [value, type] : llvm::zip(state.values, types)) {
       if (!type)
         return pipe.emitOpError("has a tile that nothing fills");
-      value = b.zero(type);
+      value = unused(b, type);
     }
     auto visit = [&](tile::Builder &b, Operation *op, PipeState &state) {
       if (auto copy = dyn_cast<AsyncCopyOp>(op))

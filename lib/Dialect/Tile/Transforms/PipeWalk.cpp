@@ -93,4 +93,10 @@ LogicalResult walkPipe(Block &block, PipeState state, const DenseSet<Operation *
   return Walker{ops, counted, visit}.walk(block, state);
 }
 
+Expr unused(Builder &b, Type type) {
+  if (!isTile(type) || !LLVM::isCompatibleType(elementOf(type)))
+    return b.zero(type);
+  return b(b.make<SplatOp>(type, b.make<LLVM::PoisonOp>(elementOf(type))));
+}
+
 } // namespace mla::tile

@@ -26,6 +26,10 @@ walkPipe(mlir::Block &block, PipeState state, const llvm::DenseSet<mlir::Operati
          llvm::StringRef counted,
          llvm::function_ref<void(Builder &, mlir::Operation *, PipeState &)> visit);
 
+/// A value that nothing reads. A tile of zeros would take an instruction for each register, and
+/// LLVM may then keep scalar zeros, and all that follows from them, in vector registers too.
+Expr unused(Builder &b, mlir::Type type);
+
 } // namespace mla::tile
 
 #endif // MLA_DIALECT_TILE_TRANSFORMS_PIPEWALK_H

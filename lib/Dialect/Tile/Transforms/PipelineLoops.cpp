@@ -8,6 +8,7 @@
 // happen at any time.
 
 #include "LoopSlice.h"
+#include "PipeWalk.h"
 #include "mla/Passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/ControlFlowSinkUtils.h"
@@ -190,7 +191,7 @@ private:
       all.append(cursor.flatten());
       return all;
     };
-    return zerosUnless(b(nest().getLowerBound()) < b(nest().getUpperBound()), start, [&] {
+    return unusedUnless(b(nest().getLowerBound()) < b(nest().getUpperBound()), start, [&] {
       for (Value pipe : pipes)
         for (int i = 0; i < distance; ++i)
           acquire(pipe), b.make<CommitOp>(pipe);
@@ -288,12 +289,12 @@ private:
       awaitEarlyLoads();
       return loaded;
     };
-    Exprs next = zerosUnless(index < b(outer.getUpperBound()), load, [] {});
+    auto carried = outer.getRegionIterArgs().drop_back(cursorSize).take_back(earlyLoads.size());
+    Exprs next = b.branch(index < b(outer.getUpperBound()), load, [&] { return b.all(carried); });
     next.append(b.all(inner.getResults().take_back(cursorSize)));
     yieldLast(outer, valuesOf(next));
-    for (auto [early, carried] :
-         llvm::zip(earlyLoads, outer.getRegionIterArgs().take_back(next.size())))
-      early.replaceAllUsesWith(carried);
+    for (auto [early, argument] : llvm::zip(earlyLoads, carried))
+      early.replaceAllUsesWith(argument);
   }
 
   /// Of the loop's own reads of the indices, those that are left serve rare branches.
@@ -311,13 +312,15 @@ private:
     });
   }
 
-  Exprs zerosUnless(Expr condition, function_ref<Exprs()> compute, function_ref<void()> otherwise) {
+  Exprs unusedUnless(Expr condition, function_ref<Exprs()> compute,
+                     function_ref<void()> otherwise) {
     Exprs computed;
     return b.branch(
         condition, [&] { return computed = compute(); },
         [&] {
           otherwise();
-          return llvm::map_to_vector(computed, [&](Expr each) { return b.zero(each.getType()); });
+          return llvm::map_to_vector(computed,
+                                     [&](Expr each) { return unused(b, each.getType()); });
         });
   }
 
@@ -344,6 +347,10 @@ private:
   Exprs loadEarly(Expr index) {
     IRMapping map;
     map.map(outer.getInductionVar(), static_cast<Value>(index));
+    // Scalars that are all asked for before the first is used take one trip to memory.
+    for (Value early : earlyLoads)
+      if (LoopSlice own; !isTile(early.getType()) && succeeded(own.find(outer, early)))
+        own.clone(b, map);
     earlySlice.clone(b, map);
     return lookUp(map, earlyLoads);
   }
@@ -395,12 +402,19 @@ private:
     return map;
   }
 
+  /// Tells which way the branch that gives `result` usually goes, so that what the other needs
+  /// does not take the registers of what every iteration does.
+  void expect(Value result, bool condition) {
+    result.getDefiningOp()->setAttr("tile.expect", b.getBoolAttr(condition));
+  }
+
   Expr isLive(const Cursor &cursor) const { return equal(cursor.ahead, distance); }
 
   /// Every step takes one from `ahead`, and finding a further iteration adds one.
   Cursor ifLive(const Cursor &cursor, function_ref<Cursor()> change) {
     Cursor next = cursor.with(b.branch(
         isLive(cursor), [&] { return change().flatten(); }, [&] { return cursor.flatten(); }));
+    expect(next.ahead, true);
     next.ahead = next.ahead - 1;
     return next;
   }
@@ -424,6 +438,7 @@ private:
           [&] { return cursor.flatten(); });
     };
     next = cursor.with(b.branch(next.inner >= cursor.end, leave, [&] { return next.flatten(); }));
+    expect(next.ahead, false);
     readIndices(next);
     return next;
   }
