@@ -23,6 +23,8 @@ Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
   // Where a chip's dies have caches apart, a fence costs more than a launch.
   s.secondLaunch = !target.hasOneL2;
   s.nontemporal = target.hasOneL2;
+  // Unless a launch starts early, nothing hides the wait for its arguments.
+  s.preload = !target.dependentLaunch;
   s.producer = target.hasMbarriers;
   s.dealChunk = 4 * target.waveSize;
   if (spec.batchHint > 0)

@@ -12,6 +12,25 @@ namespace mla {
 
 namespace {
 
+bool isWide(BlockArgument argument) {
+  return !argument.getType().isIntOrFloat() || argument.getType().getIntOrFloatBitWidth() == 64;
+}
+
+/// The arguments that are used first, as many as a launch can leave in registers.
+SmallVector<BlockArgument> neededFirst(func::FuncOp kernel) {
+  constexpr int preloadedWords = 14;
+  SmallVector<BlockArgument> first;
+  int words = 0;
+  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (auto argument = dyn_cast<BlockArgument>(operand);
+          argument && argument.getOwner() == &kernel.front() &&
+          !llvm::is_contained(first, argument) && (words += 1 + isWide(argument)) <= preloadedWords)
+        first.push_back(argument);
+  });
+  return first;
+}
+
 struct DropArguments : impl::DropArgumentsBase<DropArguments> {
   void runOnOperation() override {
     func::FuncOp kernel = getOperation();
@@ -22,13 +41,19 @@ struct DropArguments : impl::DropArgumentsBase<DropArguments> {
       if (isa<MaskInterface>(op) && op.use_empty())
         op.erase();
     SmallVector<BlockArgument> used;
+    if (auto schedule = kernel->getAttrOfType<ScheduleAttr>(scheduleAttrName);
+        schedule && schedule.getValue().preload)
+      used = neededFirst(kernel);
+    for (BlockArgument argument : used)
+      kernel.setArgAttr(argument.getArgNumber(), LLVM::LLVMDialect::getInRegAttrName(),
+                        UnitAttr::get(&getContext()));
+    size_t preloaded = used.size();
     for (BlockArgument argument : kernel.getArguments())
-      if (!argument.use_empty())
+      if (!argument.use_empty() && !llvm::is_contained(used, argument))
         used.push_back(argument);
     // Wide ones first, which leaves no padding.
-    std::stable_partition(used.begin(), used.end(), [](BlockArgument each) {
-      return !each.getType().isIntOrFloat() || each.getType().getIntOrFloatBitWidth() == 64;
-    });
+    std::stable_partition(used.begin(), used.begin() + preloaded, isWide);
+    std::stable_partition(used.begin() + preloaded, used.end(), isWide);
 
     llvm::BitVector old(kernel.getNumArguments(), true);
     for (BlockArgument argument : used) {

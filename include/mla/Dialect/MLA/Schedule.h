@@ -14,6 +14,7 @@
   X(perUnit, "per_unit", 1, 1, 16, false, "workgroups that a compute unit holds") \
   X(workgroups, "workgroups", 0, 0, maxWorkgroups, false, "the grid; 0 fills the GPU") \
   X(overlap, "overlap", 0, 0, 1, false, "programmatic dependent launch") \
+  X(preload, "preload", 0, 0, 1, false, "the arguments that are needed first arrive in registers, where the chip can do that") \
   X(unroll, "unroll", 4, 1, 16, true, "loads that a thread of a grid-stride loop has in flight") \
   X(rows, "rows", 16, 16, 128, true, "rows (queries x heads) of a workgroup") \
   X(tokens, "tokens", 32, 16, 128, true, "tokens in a tile") \
