@@ -99,7 +99,8 @@ int spareRegisters(const DecodePlan &plan) {
       ofScores += wordsOf(product.layouts()[0], types.query) * types.terms;
   });
   ofScores += s.heldChannels * s.rows / (2 * target.groupWaves * target.waveSize);
-  if (!s.groupProducts && (source.sumScales() || s.fp8Scores))
+  if (!s.groupProducts &&
+      (source.sumScales() || s.fp8Scores || (target.queuesLoads && s.channelWaves > 1)))
     ofScores += plan.scoreProduct().layouts()[2].registers();
 
   int lanes = target.registersPerUnit / s.perUnit / target.waveSize -
@@ -130,6 +131,9 @@ int spareRegisters(const DecodePlan &plan) {
   bool widens =
       source.parts.front().type != plan.valueType && source.latent.keys != ElementType::FP4;
   int working = std::max(widens ? 88 : 72, each > 256 ? each * 3 / 8 : 0) + s.rows * s.tokens / 128;
+  // Staged scales have addresses of their own, and each value is widened with its own.
+  constexpr int ofScales = 96;
+  working += s.stages && source.parts.find("latent_scales") && each <= 256 ? ofScales : 0;
   return each - ofValues - ofScores - staged - working;
 }
 
@@ -211,7 +215,7 @@ double modelCycles(const DecodePlan &plan) {
   // Scales that pass through registers are awaited, and so are the copies before them.
   if (target.queuesLoads && !s.stages &&
       plan.sources.front().parts.back().alignment < target.copyBytes.back())
-    tilesInFlight = std::min(tilesInFlight, 1.0);
+    tilesInFlight = std::min(tilesInFlight, 0.5);
   double inFlight = tilesInFlight * slotBytes(plan) * s.perUnit * blocks;
   double memory = cost.memory / std::min(blocks, sharedReading) *
                   std::max(1.0, speeds.latencyCycles * speeds.bytesPerCycle / inFlight);

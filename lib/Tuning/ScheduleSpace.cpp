@@ -22,7 +22,8 @@ Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
   }
   // Where a chip's dies have caches apart, a fence costs more than a launch.
   s.secondLaunch = !target.hasOneL2;
-  s.nontemporal = target.hasOneL2;
+  s.narrowParts = !target.hasOneL2;
+  s.nontemporal = 1;
   // Unless a launch starts early, nothing hides the wait for its arguments.
   s.preload = !target.dependentLaunch;
   s.producer = target.hasMbarriers;
@@ -130,7 +131,8 @@ void sizeMerge(DecodePlan &plan) {
   int parts = plan.target->computeUnits * s.perUnit / usualBlocks(plan) * 15 / 16 / spec.batchHint;
   if (spec.lengthHint > 0)
     parts = std::min(parts, ceilDiv(spec.lengthHint, s.tokens));
-  s.mergeParts = std::clamp(ceilPowerOfTwo(parts), Schedule().mergeParts, 64);
+  s.mergeParts =
+      std::clamp(ceilPowerOfTwo(parts), plan.target->hasOneL2 ? Schedule().mergeParts : 4, 64);
 }
 
 /// Sorted by their modelled time, with those that would spill last.
