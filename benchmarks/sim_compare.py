@@ -22,13 +22,11 @@ from simkit.aiter_plan import EVEN_DEAL
 from simkit.cli import make_parser, open_simulator, print_header, print_row
 from simkit.hip import COMPUTE_UNITS, DIVISORS
 from simkit.runs import Run, choose_divisor
-from simkit.sides import Shape, Sides
+from simkit.sides import MOST_WORK, Shape, Sides
 
 Results = dict[Shape, tuple[Run, Run]]
 SHAPES = [(batch, length) for batch in (4, 32, 64, 256) for length in (1024, 8192)]
 FORMATS, HEADS = ("fp8", "bf16"), (16, 128)
-# Tokens × heads above which a shape is scaled down.
-MOST_WORK = 16 << 15
 # A 32nd of a batch of about 256 × 1,024.
 RAGGED = [4096, 2001, 900, 900, 131, 131, 131]
 SHORTEST_LISTED_WAIT = 0.05

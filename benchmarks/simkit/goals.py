@@ -1,6 +1,6 @@
-"""The counts that bound a decode's time, at 16 heads, with the goal for each.
+"""The counts that bound a decode's time, with the goal for each.
 
-A chip of 8 compute units with a 32nd of the batch gives each unit the work that it has on the whole chip. It runs
+A 32nd of a chip with a 32nd of the batch gives each unit the work that it has on the whole chip. It runs
 the schedule that the whole batch gets.
 """
 
@@ -9,9 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from .hip import COMPUTE_UNITS, DIVISORS
 from .runs import Run, choose_schedule, divide_schedule, run_mlac
 
-UNITS, DIVISOR = 8, 32
+DIVISOR = 32
 # Wave instructions for each further token, by cache format and precision.
 INSTRUCTION_GOALS = {
     ("fp8", "accurate"): 16,
@@ -19,6 +20,10 @@ INSTRUCTION_GOALS = {
     ("bf16", "accurate"): 24,
     ("mxfp4", "accurate"): 24,
 }
+# Wave instructions a token of a whole fp8 call, by batch and length.
+CALL_GOALS = {(4, 8192): 50, (64, 1024): 30}
+# AITER's modelled time over mlac's, as a geometric mean.
+LEADERBOARD_LEAD = 1.25
 
 
 @dataclass(frozen=True)
@@ -32,19 +37,63 @@ class Count:
         return self.value >= self.goal if self.is_floor else self.value <= self.goal
 
 
+def run_part(
+    build: Path,
+    arch: str,
+    shape: str,
+    whole: tuple[int, int],
+    divisor: int,
+    kv_format: str,
+    *options: str,
+    schedule: str,
+) -> Run:
+    """Runs `shape` on a part of the chip, under the schedule of the `whole` batch and length."""
+    options = "--page-size=64", *options, "--schedule"
+    chosen = divide_schedule(choose_schedule(build, arch, *whole, kv_format, *options, schedule), divisor)
+    return run_mlac(
+        build, arch, shape, kv_format, *options, chosen, "--no-checks", units=COMPUTE_UNITS[arch] // divisor
+    )
+
+
+def count_calls(build: Path, schedule: str = "") -> dict[str, Count]:
+    counts = {}
+    for (batch, length), goal in CALL_GOALS.items():
+        divisor = min(batch, DIVISOR)
+        run = run_part(
+            build, "gfx950", f"{batch // divisor}x{length}", (batch, length), divisor, "fp8", schedule=schedule
+        )
+        counts[f"instructions a token, as at {batch} × {length:,}"] = Count(
+            run.report["instructions"] / run.tokens, goal
+        )
+    return counts
+
+
+def count_wide_loads(build: Path, kv_format: str, precision: str, schedule: str = "") -> dict[str, Count]:
+    """For gfx942 at 128 heads, where registers are scarcest."""
+    divisor, options = DIVISORS["gfx942"][-1], ("--heads=128", f"--precision={precision}")
+    run = run_part(build, "gfx942", "1x8192", (256, 8192), divisor, kv_format, *options, schedule=schedule)
+    steady = run.kernel["steady_state"]
+    return {
+        "KiB in flight a CU, after a wait": Count(steady["bytes_in_flight_per_cu_after_wait"] / 1024, 8, is_floor=True),
+        "% of waits that drain": Count(100 * steady["drains"] / steady["waits"], 5),
+        "scratch bytes": Count(run.kernel["scratch_bytes"], 0),
+    }
+
+
 def count_goals(build: Path, kv_format: str, precision: str, schedule: str = "") -> dict[str, Count]:
-    def run(shape: str, whole_batch: int, length: int) -> Run:
-        options = ["--page-size=64", "--precision", precision, "--schedule"]
-        whole = choose_schedule(build, "gfx950", whole_batch, length, kv_format, *options, schedule)
-        options += [divide_schedule(whole, DIVISOR), "--no-checks"]
-        return run_mlac(build, "gfx950", shape, kv_format, *options, units=UNITS)
+    """For gfx950 at 16 heads."""
+
+    def run(shape: str, batch: int, length: int) -> Run:
+        option = f"--precision={precision}"
+        return run_part(build, "gfx950", shape, (batch, length), DIVISOR, kv_format, option, schedule=schedule)
 
     small, short, large = run("1x8192", 32, 8192), run("8x1024", 256, 8192), run("8x8192", 256, 8192)
     ragged = run("1x4096+1x2001+2x900+3x131", 256, 1024)
     added = (large.report["instructions"] - short.report["instructions"]) / (8 * (8192 - 1024))
     steady, spread = large.kernel["steady_state"], ragged.kernel["largest_buffer_bytes_per_cu"]
     return {
-        "launches": Count(large.launches, 1),
+        # The second is the split reduce.
+        "launches": Count(large.launches, 2),
         "instructions for each further token": Count(added, INSTRUCTION_GOALS[kv_format, precision]),
         "bytes ÷ KV, as at 32 × 8,192": Count(small.traffic, 1.2),
         "bytes ÷ KV, as at 256 × 8,192": Count(large.traffic, 1.03),

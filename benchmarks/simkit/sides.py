@@ -20,7 +20,7 @@ Shape = tuple[int, int]
 # Up to here AITER's kernel with a bf16 Q may beat quantizing Q first. Beyond it, it is far slower.
 MOST_TOKENS_FOR_WIDE_Q = 1 << 16
 # Tokens × rows of Q above which `sample` scales a batch down.
-MOST_WORK = 1 << 20
+MOST_WORK = 1 << 19
 # The stand-in for AITER's reduce holds twice as many.
 MOST_SPLITS = 256
 
@@ -38,6 +38,7 @@ class Sides:
     page_size: int
     overrides: str
     queries: int = 1
+    is_sparse: bool = False
 
     @property
     def kernels(self) -> list[Decoder]:
@@ -46,7 +47,7 @@ class Sides:
     @property
     def options(self) -> list[str]:
         shape = [f"--heads={self.heads}", f"--q-len={self.queries}", f"--page-size={self.page_size}"]
-        return [*shape, f"--precision={self.precision}"]
+        return [*shape, f"--precision={self.precision}", *["--indexing=sparse"] * self.is_sparse]
 
     def sample(self, lengths: Sequence[int]) -> tuple[list[int], int]:
         """The lengths for both sides to run, and what the chip is divided by."""

@@ -39,7 +39,7 @@ class Bundles(ToolCase):
     def tune(self, schedule, **spec):
         entry = {"spec": spec | {"schedule": schedule}, "microseconds": 1, "basis": "made up by a test"}
         (self.rules / "tuning").mkdir(exist_ok=True)
-        table = {"format": "mlac-tuning", "version": 1, "entries": [entry]}
+        table = {"format": "mlac-tuning", "version": 2, "entries": [entry]}
         (self.rules / "tuning" / f"{spec['target']}.json").write_text(json.dumps(table))
 
     def build(self, folder, *targets, **options):

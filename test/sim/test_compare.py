@@ -61,4 +61,4 @@ def test_the_comparison_runs(tools, checkout):
     command = [sys.executable, SCRIPT, "--build", tools.parent, "--aiter", checkout, "--shapes", "2x64", "--waits"]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert "Modelled microseconds, not measured" in output
-    assert "| 2 × 64 | 1 / " in output
+    assert "| 2 × 64 | 2 / " in output

@@ -11,6 +11,8 @@ import pytest
 
 CASES = [("gfx950", "fp8"), ("gfx950", "bf16"), ("gfx950", "mxfp4"), ("gfx942", "fp8_fnuz"), ("gfx942", "bf16")]
 MUTATED = [("gfx950", "fp8"), ("gfx942", "bf16")]
+# Only a split reduce within the launch has fences.
+FENCED = [(*case, "second_launch=0") for case in MUTATED]
 # Long enough to go round the ring, with sequences that are split, whole, and shorter than a tile.
 PROBLEM = ["--random", "1x700+1x5+1x130", "--page-size", "64", "--workgroups", "3"]
 
@@ -18,9 +20,9 @@ PROBLEM = ["--random", "1x700+1x5+1x130", "--page-size", "64", "--workgroups", "
 class Decode:
     """One compiled decode, which can be run again from changed assembly."""
 
-    def __init__(self, tools, llvm, folder, arch, kv_format):
+    def __init__(self, tools, llvm, folder, arch, kv_format, schedule=""):
         self.tools, self.llvm, self.folder, self.arch = tools, llvm, folder, arch
-        self.flags = ["--target", arch, "--kv-format", kv_format]
+        self.flags = ["--target", arch, "--kv-format", kv_format, "--schedule", schedule]
         compile_as = [tools / "mla-compile", *self.flags, "--page-size", "64", "-o", "-", "--emit"]
         self.bundle = subprocess.check_output([*compile_as, "bundle"])
         self.assembly = subprocess.check_output([*compile_as, "asm"], text=True)
@@ -68,7 +70,7 @@ def is_clean_and_right(report):
     return report["hazard_list"] == [] and report["error"]["within_contract"]
 
 
-@on(CASES)
+@on(CASES + FENCED)
 def test_twenty_seeds_are_clean_and_right(decode):
     for seed in range(20):
         assert is_clean_and_right(decode.run(seed=seed)), seed
@@ -99,13 +101,13 @@ def test_a_dropped_barrier_is_caught(decode):
     assert all(is_clean_and_right(report) for report, found in zip(reports, caught, strict=True) if not found)
 
 
-@on(MUTATED)
+@on(FENCED)
 def test_a_dropped_write_back_is_caught(decode):
     messages = decode.hazards((r"buffer_wbl2.*", ""), (r"(global_store_dwordx4 .*) sc1", r"\1"))
     assert any("was not written back" in message for message in messages)
 
 
-@on(MUTATED)
+@on(FENCED)
 def test_a_dropped_invalidate_is_caught(decode):
     messages = decode.hazards((r"buffer_inv.*", ""), (r"(global_load_dwordx4 .*) sc1", r"\1"))
     assert any("were not invalidated" in message for message in messages)
