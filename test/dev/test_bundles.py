@@ -105,7 +105,7 @@ class Bundles(ToolCase):
         self.assertEqual(list(self.folder.glob("out/share/mlac/*.mlab")), [])
 
     def test_a_bad_list_is_named(self):
-        for lists, message in ({"heads": 16}, "heads is 16; it must be a list"), ({"heads": [200]}, "heads is 200"):
+        for lists, message in ({"heads": 16}, "heads is 16; it must be a list"), ({"heads": [300]}, "heads is 300"):
             self.list_shapes(**lists)
             self.assertIn(message, self.build("out", "gfx950", status=1))
 

@@ -80,7 +80,7 @@ class Limits(ToolCase):
             ("tokens in a problem's cache", 32768, self.problem, f"{RUN} in"),
             ("tensors in a problem", 5000, lambda count: self.problem(extras=count), f"{RUN} in"),
             ("kernels in a bundle", 500, self.bundle, f"{SMALL} --bundle in --bundle decode.mlab"),
-            ("entries in a tuning table", 5000, self.table, f"{SMALL} --tuning in"),
+            ("entries in a tuning table", 8000, self.table, f"{SMALL} --tuning in"),
             ("ops in an .mlir file", 10000, self.mlir, "mla-opt in -o out"),
         ]:
             with self.subTest(what):
