@@ -1,9 +1,12 @@
 """mlac's entry for the amd-mixed-mla task, in the package and as an exported file."""
 
 import ast
+import base64
 import ctypes
+import json
 import runpy
 import sys
+import zlib
 
 import pytest
 import torch
@@ -11,7 +14,8 @@ from support import BUILD, assert_matches, attend, needs_simulator, randn, run, 
 
 import mlac
 import mlac.gpumode
-from mlac.gpumode.__main__ import export
+from mlac.gpumode import __main__ as exporter
+from mlac.gpumode.__main__ import TASK_SHAPES, export
 
 
 def task_input(lengths, cache, device=None):
@@ -33,7 +37,7 @@ def test_custom_kernel(cache):
 
 @needs_simulator
 @pytest.mark.parametrize("cache", ["bf16", "fp8", "mxfp4"])
-def test_the_exported_file_runs_on_the_simulators_hip_library(cache, tmp_path, monkeypatch):
+def test_the_exported_file_runs_on_the_simulators_hip_library(cache, tmp_path, monkeypatch, capsys):
     path = tmp_path / "submission.py"
     if cache == "fp8":
         run(sys.executable, "-m", "mlac.gpumode", "-o", path, "--shape", "4x1024", "--shape", "256x8192")
@@ -52,6 +56,33 @@ def test_the_exported_file_runs_on_the_simulators_hip_library(cache, tmp_path, m
         assert_matches(expected, custom_kernel(data))
     with pytest.raises(ValueError, match=r"q is torch\.float32"):
         custom_kernel((data[0].float(), *data[1:]))
+
+    program = runpy.run_path(path)["_main"]
+    program()
+    assert "No GPU ran" in (printed := capsys.readouterr().out) and "relative L2 error 0.00" in printed
+    program.__globals__["custom_kernel"] = lambda data: custom_kernel(data).roll(1, 0)
+    with pytest.raises(SystemExit, match="WRONG"):
+        program()
+
+
+@needs_simulator
+def test_the_default_export_fits_the_runner_and_a_larger_one_sheds_kernels(tmp_path, monkeypatch, capsys):
+    compiled = exporter._compile([exporter._spec("fp8", *shape) for shape in TASK_SHAPES])
+    monkeypatch.setattr(exporter, "_compile", lambda specs: compiled)
+    text = export("fp8", TASK_SHAPES)
+    payload = base64.b64encode(zlib.compress(json.dumps({"sources": {"submission.py": text}}).encode()))
+    assert len(payload) + 13_500 <= 65_535
+
+    monkeypatch.setattr(exporter, "RUNNER_LIMIT", exporter.packed_size(text) - 1)
+    (tmp_path / "smaller.py").write_text(smaller := export("fp8", TASK_SHAPES))
+    assert len(smaller) < len(text) and "does not fit" in capsys.readouterr().err
+    monkeypatch.setenv("MLAC_HIP_LIBRARY", str(BUILD / "lib/libmlac_sim.so"))
+    data, expected = task_input([90, 5], "fp8", "cpu")
+    assert_matches(expected, runpy.run_path(tmp_path / "smaller.py")["custom_kernel"](data))
+
+    monkeypatch.setattr(exporter, "RUNNER_LIMIT", 20_000)
+    with pytest.raises(mlac.Error, match="one kernel packs into"):
+        export("fp8", TASK_SHAPES)
 
 
 @needs_simulator

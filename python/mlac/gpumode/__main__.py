@@ -3,7 +3,7 @@
 import argparse
 import base64
 import json
-import pprint
+import lzma
 import re
 import struct
 import subprocess
@@ -20,13 +20,17 @@ from mlac._errors import Error
 TASK_SHAPES = [(batch, length) for batch in (4, 32, 64, 256) for length in (1024, 8192)]
 _BUNDLE_HEADER = struct.Struct("<8sIIQ")
 _DIRECTIVES = "#!POPCORN leaderboard amd-mixed-mla\n#!POPCORN gpu MI355X\n"
-_PLACEHOLDER = "{}  # The exporter fills this in."
+_PLACEHOLDER = '""  # The exporter fills this in.'
+# The runner sends a submission as the input of a GitHub workflow, which has at most so many characters.
+RUNNER_LIMIT = 65_535
+# The task's own four files pack into 12,532 of them, and its cases and settings into under 1,000.
+_TASK_SHARE = 14_000
 
 # What the template's launcher sets. It leaves a null qo_indptr and a null LSE.
 _KNOWN_PARAMS = re.compile(
-    r"workgroups|sm_scale|scratch|(q|q_rotary|out|lse)(\.(size0|stride[01]))?|batch\.(size|kv_indptr|qo_indptr)"
+    r"workgroups|sm_scale|scratch(\.nonce)?|(q|q_rotary|out|lse)(\.(size0|stride[01]))?"
     r"|kv(\.(pages|page_stride|token_stride|scale(_value|_stride|_page_stride)?))?"
-    r"|batch\.(indices(_size|_stride)?|last_page_len|lengths)"
+    r"|batch\.(size|max_queries|kv_indptr|qo_indptr|indices(_size|_stride)?|last_page_len|lengths)"
 )
 
 
@@ -77,6 +81,22 @@ def _compile(specs: list[dict[str, Any]]) -> list[tuple[dict[str, Any], bytes]]:
         return list(_read_bundle(bundle))
 
 
+def packed_size(text: str) -> int:
+    """The characters that the runner makes of a submission and the task's files: JSON, deflated, in base 64."""
+    return _TASK_SHARE + len(base64.b64encode(zlib.compress(json.dumps(text).encode())))
+
+
+def _render(cache: str, shapes: list[tuple[int, int]], kernels: dict[bytes, list[dict[str, Any]]]) -> str:
+    """The code objects are much alike, so they are compressed as one."""
+    code, entries = b"", []
+    for each, users in kernels.items():
+        entries += [user | {"start": len(code), "end": len(code) + len(each)} for user in users]
+        code += each
+    manifest = json.dumps({"cache": cache, "shapes": shapes, "kernels": entries}).encode()
+    packed = base64.b64encode(lzma.compress(manifest + b"\n" + code)).decode()
+    return _DIRECTIVES + Path(__file__).with_name("_submission.py").read_text().replace(_PLACEHOLDER, repr(packed))
+
+
 def export(cache: str, shapes: list[tuple[int, int]]) -> str:
     """The submission's text. Kernels come from the prebuilt bundle, which is tuned, or else from the compiler."""
     bundle = _mlac_native.prebuilt_bundle("gfx950")
@@ -89,19 +109,25 @@ def export(cache: str, shapes: list[tuple[int, int]]) -> str:
     if missing := [spec for spec in specs if not find(spec)]:
         built += _compile(missing)
 
-    kernels, objects = [], dict[bytes, int]()
+    kernels: dict[bytes, list[dict[str, Any]]] = {}
     for (batch, length), spec in zip(shapes, specs, strict=True):
         found = find(spec)
         if found is None:
             raise Error(f"the compiler made no kernel for {batch}x{length}")
         launch, reduce = found[0]["launch"], found[0]["reduce"]
-        if unknown := [param["name"] for param in launch["params"] if not _KNOWN_PARAMS.fullmatch(param["name"])]:
+        names = [param["name"] for each in filter(None, (launch, reduce)) for param in each["params"]]
+        if unknown := [name for name in names if not _KNOWN_PARAMS.fullmatch(name)]:
             raise Error(f"the kernel takes {', '.join(unknown)}, which the submission's launcher does not set")
-        index = objects.setdefault(found[1], len(objects))
-        kernels.append({"batch": batch, "length": length, "object": index, "launch": launch, "reduce": reduce})
-    encoded = [base64.b64encode(zlib.compress(code, 9)).decode() for code in objects]
-    filling = pprint.pformat({"cache": cache, "kernels": kernels, "objects": encoded}, width=120, sort_dicts=False)
-    return _DIRECTIVES + Path(__file__).with_name("_submission.py").read_text().replace(_PLACEHOLDER, filling)
+        kernels.setdefault(found[1], []).append({"batch": batch, "length": length, "launch": launch, "reduce": reduce})
+
+    # Any kernel is right for any shape, so the nearest one can stand in for one that does not fit.
+    while packed_size(text := _render(cache, shapes, kernels)) > RUNNER_LIMIT:
+        if len(kernels) == 1:
+            raise Error(f"one kernel packs into {packed_size(text)} characters, and the runner takes {RUNNER_LIMIT}")
+        users = kernels.pop(min(reversed(kernels), key=lambda code: len(kernels[code])))
+        listed = ", ".join(f"{user['batch']}x{user['length']}" for user in users)
+        print(f"the kernel for {listed} does not fit, so the nearest other one serves", file=sys.stderr)
+    return text
 
 
 def _shape(text: str) -> tuple[int, int]:

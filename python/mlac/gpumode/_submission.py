@@ -1,21 +1,26 @@
 """MLA decode by gfx950 code objects from the mlac compiler.
 
 `python -m mlac.gpumode` wrote this file. It needs only PyTorch, and launches on the default queue of q's device.
+Run as a program on an MI355X, it checks and times itself.
 """
 
 import base64
 import ctypes
 import functools
+import json
+import lzma
 import math
 import os
+import secrets
+import statistics
+import sys
 import threading
-import zlib
 from pathlib import Path
 from typing import Any
 
 import torch
 
-_EXPORT: dict[str, Any] = {}  # The exporter fills this in.
+_PACKED = ""  # The exporter fills this in.
 
 _HEADS, _LATENT, _WIDTH = 16, 512, 576
 _COMPUTE_UNIT_COUNT = 63  # hipDeviceAttributeMultiprocessorCount
@@ -27,6 +32,13 @@ _CACHES = {
     "fp8": ((torch.float8_e4m3fn,), _WIDTH),
     "mxfp4": (_BYTES, _WIDTH // 2),
 }
+
+
+@functools.cache
+def _export() -> tuple[dict[str, Any], bytes]:
+    """The manifest, and all code objects in a row."""
+    manifest, _, code = lzma.decompress(base64.b64decode(_PACKED)).partition(b"\n")
+    return json.loads(manifest), code
 
 
 @functools.cache
@@ -58,9 +70,10 @@ class _Launch:
         def doublings(kernel: dict[str, Any]) -> float:
             return abs(math.log2(kernel["batch"] / batch)) + abs(math.log2(kernel["length"] * batch / slots))
 
-        kernel = min(_EXPORT["kernels"], key=doublings)
+        manifest, code = _export()
+        kernel = min(manifest["kernels"], key=doublings)
         launch = kernel["launch"]
-        self._code = zlib.decompress(base64.b64decode(_EXPORT["objects"][kernel["object"]]))
+        self._code = code[kernel["start"] : kernel["end"]]
         module, units = ctypes.c_void_p(), ctypes.c_int()
         _call("hipModuleLoadData", ctypes.byref(module), self._code)
         _call("hipDeviceGetAttribute", ctypes.byref(units), _COMPUTE_UNIT_COUNT, device.index or 0)
@@ -81,20 +94,22 @@ class _Launch:
                 for param in each["params"]
             ]
             params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            shape = (grid, each["row_blocks"], 1, each["threads"], 1, 1, each["dynamic_shared_bytes"])
+            axes = (each["row_blocks"], grid) if each["rows_first"] else (grid, each["row_blocks"])
+            shape = (*axes, 1, each["threads"], 1, 1, each["dynamic_shared_bytes"])
             self.launches.append((function, *shape, None, params, None))
         self.set(
             {
                 "workgroups": grid,
                 "batch.size": batch,
+                "batch.max_queries": 1,
                 "q.size0": batch,
                 "q.stride0": 2 * _HEADS * _WIDTH,
                 "q.stride1": 2 * _WIDTH,
                 "q_rotary.stride0": 2 * _HEADS * _WIDTH,
                 "q_rotary.stride1": 2 * _WIDTH,
                 "kv.pages": slots,
-                "kv.page_stride": _CACHES[_EXPORT["cache"]][1],
-                "kv.token_stride": _CACHES[_EXPORT["cache"]][1],
+                "kv.page_stride": _CACHES[manifest["cache"]][1],
+                "kv.token_stride": _CACHES[manifest["cache"]][1],
                 "out.stride0": 2 * _HEADS * _LATENT,
                 "out.stride1": 2 * _LATENT,
                 **{name: buffer.data_ptr() for name, buffer in self.buffers.items()},
@@ -135,7 +150,7 @@ def custom_kernel(
     data: tuple[torch.Tensor, dict[str, Any], torch.Tensor, torch.Tensor, dict[str, Any]],
 ) -> torch.Tensor:
     q, caches, _, kv_indptr, config = data
-    cache = _EXPORT["cache"]
+    cache = _export()[0]["cache"]
     dtypes, token_bytes = _CACHES[cache]
     kv, scale = (caches[cache], None) if cache == "bf16" else caches[cache]
     batch, slots = config["batch_size"], kv.shape[0]
@@ -145,7 +160,11 @@ def custom_kernel(
 
     out = q.new_empty((batch, _HEADS, _LATENT))
     tensors = {"q": q, "kv": kv, "batch.kv_indptr": kv_indptr, "out": out}
-    values = {"sm_scale": config["sm_scale"], "q_rotary": q.data_ptr() + 2 * _LATENT}
+    values = {
+        "sm_scale": config["sm_scale"],
+        "q_rotary": q.data_ptr() + 2 * _LATENT,
+        "scratch.nonce": secrets.randbits(63),
+    }
     if scale is not None:
         tensors["kv.scale"] = scale
         if cache == "fp8":
@@ -168,3 +187,64 @@ def custom_kernel(
         if switches:
             _call("hipSetDevice", current)
     return out
+
+
+def _draw(batch: int, length: int, device: str) -> tuple[Any, torch.Tensor]:
+    """An input like the task's, and the keys of its first and last sequence in float64."""
+    cache, slots = _export()[0]["cache"], batch * length
+    ends = torch.cat([torch.arange(length), torch.arange(slots - length, slots)]).to(device)
+    stored: Any
+    if cache == "mxfp4":
+        kv = torch.randint(256, (slots, 1, _WIDTH // 2), dtype=torch.uint8, device=device)
+        stored = kv, torch.randint(124, 127, (slots, _WIDTH // 32), dtype=torch.uint8, device=device)
+        sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64, device=device)
+        codes = torch.stack([kv[ends] & 15, kv[ends] >> 4], -1).long()
+        keys = torch.cat([sizes, -sizes])[codes].view(len(ends), -1, 32) * 2 ** (
+            stored[1][ends, :, None].double() - 127
+        )
+    else:
+        kv = torch.randn(slots, 1, _WIDTH, dtype=torch.bfloat16, device=device).to(_CACHES[cache][0][0])
+        stored = kv if cache == "bf16" else (kv, torch.ones(1, device=device))
+        keys = kv.view(torch.uint8)[ends].view(kv.dtype).float().double()
+    q = 3 * torch.randn(batch, _HEADS, _WIDTH, dtype=torch.bfloat16, device=device)
+    starts = torch.arange(batch + 1, dtype=torch.int32, device=device)
+    config = {"batch_size": batch, "sm_scale": _WIDTH**-0.5}
+    return (q, {cache: stored}, starts, starts * length, config), keys.view(2, length, _WIDTH)
+
+
+def _microseconds(data: Any) -> float:
+    """Reading 2 GiB before each call empties the GPU's caches, and lasts until the host has queued the call."""
+    other, times = torch.zeros(1 << 29, device="cuda"), []
+    for _ in range(25):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        other.sum()
+        start.record()
+        custom_kernel(data)
+        end.record()
+        end.synchronize()
+        times.append(1000 * start.elapsed_time(end))
+    return statistics.median(times)
+
+
+def _main() -> None:
+    most_error, on_gpu = 0.004, torch.cuda.is_available() and bool(torch.version.hip)
+    if not on_gpu and "MLAC_HIP_LIBRARY" not in os.environ:
+        sys.exit("This needs an MI355X, and a PyTorch for ROCm.")
+    print(f"Measured on {torch.cuda.get_device_name()}:" if on_gpu else "No GPU ran, so nothing is timed:")
+    times, wrong = [], 0
+    for batch, length in _export()[0]["shapes"] if on_gpu else [(2, 150)]:
+        data, keys = _draw(batch, length, "cuda" if on_gpu else "cpu")
+        exact = (data[0][[0, -1]].double() @ keys.mT * _WIDTH**-0.5).softmax(-1) @ keys[..., :_LATENT]
+        out = custom_kernel(data)
+        error = float((out[[0, -1]] - exact).norm() / exact.norm()) if out.isfinite().all() else math.inf
+        wrong += error > most_error
+        times += [_microseconds(data)] if on_gpu else []
+        print(f"{batch} x {length}: relative L2 error {error:.4f}" + (f", {times[-1]:.1f} us" if times else ""))
+    if wrong:
+        sys.exit(f"WRONG: {wrong} of the errors are above {most_error}.")
+    if times:
+        print(f"geometric mean: {statistics.geometric_mean(times):.1f} us")
+
+
+if __name__ == "__main__":
+    _main()
