@@ -45,6 +45,16 @@ if(EXISTS ${built}/share/mlac)
   file(INSTALL ${built}/share/mlac DESTINATION ${CMAKE_INSTALL_PREFIX}/share)
 endif()
 
+# The hardware check, with the microbenchmarks that it times.
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH source)
+file(GLOB scripts ${source}/scripts/hardware_*.py ${source}/scripts/time_*.py)
+file(GLOB calibration ${built}/lib/sim-kernels/calibration.*.co)
+set(simkit __init__.py hip.py microbenchmarks.py)
+list(TRANSFORM simkit PREPEND ${source}/benchmarks/simkit/)
+file(INSTALL ${scripts} DESTINATION ${CMAKE_INSTALL_PREFIX}/scripts)
+file(INSTALL ${simkit} DESTINATION ${CMAKE_INSTALL_PREFIX}/scripts/simkit)
+file(INSTALL ${calibration} DESTINATION ${CMAKE_INSTALL_PREFIX}/lib/sim-kernels)
+
 # The licences of what is carried or compiled in, as the system's packages give them.
 set(compiled_in /usr/include/CLI/CLI.hpp /usr/include/nlohmann/json.hpp)
 if(with_compiler)

@@ -6,7 +6,8 @@ import shlex
 import statistics
 import subprocess
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,22 @@ class Step:
         return self.problem if self.skipped else f"FAILED ({self.problem})" if self.problem else "passed"
 
 
-def verdict(bench: Step, tests: Step, aiter: Step) -> list[str]:
+def not_run(title: str, why: str) -> Callable[[], Step]:
+    return lambda: Step(title, problem=f"not run: {why}", skipped=True)
+
+
+@dataclass
+class Check:
+    bench: Step = field(default_factory=not_run("Benchmark", "it has not started"))
+    tests: Step = field(default_factory=not_run("Correctness", "the benchmark opened no device"))
+    tuning: Step = field(default_factory=not_run("Tuning", "the benchmark opened no device"))
+    aiter: Step = field(default_factory=not_run("AITER", "there is no AMD GPU"))
+    like_aiter: Step = field(default_factory=not_run("mlac on AITER's work", "AITER was not timed"))
+    calibration: Step = field(default_factory=not_run("Calibration", "there is no AMD GPU"))
+
+
+def verdict(check: Check) -> list[str]:
+    bench, tests, tuning = check.bench, check.tests, check.tuning
     device = bench.data.get("device")
     if not device:
         where = "No device could be opened."
@@ -51,13 +67,42 @@ def verdict(bench: Step, tests: Step, aiter: Step) -> list[str]:
     else:
         where = f"No GPU ran: this is {device['name']} at tiny sizes. Its figures are counted or modelled."
     counts = ", ".join(f"{tests.outcomes()[name]} {name}" for name in ("passed", "failed", "skipped"))
+    table = tuning.data.get("table")
+    use = f"; to use the best schedules, set MLAC_TUNING={Path(table).absolute()}" if table else ""
+    if table and device and device["basis"] != "measured":
+        use = f"; {table} is modelled at tiny sizes, and of no use on a GPU"
     return [
         where,
         "",
         f"- Correctness: {tests.state()}" + (f"; of its tests {counts}" if tests.data else ""),
         f"- Benchmark: {bench.state()}",
-        f"- AITER: {aiter.state()}",
+        f"- Tuning: {tuning.state()}{use}",
+        f"- AITER: {check.aiter.state()}",
+        f"- Calibration: {check.calibration.state()}",
     ]
+
+
+def settings_table(tuning: Step) -> list[str]:
+    """What each setting does alone: the candidates that differ from their default in nothing else."""
+    defaults: dict[str, dict[str, Any]] = {}
+    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for record in tuning.data.get("decodes", []):
+        default = defaults.setdefault(json.dumps([record["spec"], record["shape"]]), record)
+        if "error" in record or "error" in default:
+            continue
+        changes = set(record["overrides"].split(",")) - set(default["overrides"].split(","))
+        key = "microseconds" if "microseconds" in record else "modelled_microseconds"
+        if len(changes) == 1:
+            ratios[changes.pop(), record["group"]].append(record[key] / default[key])
+    if not ratios:
+        return []
+    basis = "Measured" if tuning.data["device"]["basis"] == "measured" else "Modelled"
+    lines = ["## One setting at a time", "", f"{basis} time with the setting, over that of the default schedule.", ""]
+    lines += ["| setting | group | workloads | geometric mean | least | most |", "|---|---|---|---|---|---|"]
+    for (setting, group), each in sorted(ratios.items()):
+        figures = " | ".join(f"{f(each):.3f}" for f in (statistics.geometric_mean, min, max))
+        lines.append(f"| `{setting}` | {group} | {len(each)} | {figures} |")
+    return [*lines, ""]
 
 
 def side_by_side(bench: Step, aiter: Step) -> list[str]:
@@ -97,11 +142,12 @@ def section(title: str, text: str, language: str = "") -> list[str]:
     return [f"## {title}", "", f"```{language}", text.strip(), "```", ""]
 
 
-def render(bench: Step, tests: Step, aiter: Step) -> str:
-    lines = ["# mlac hardware check", "", *verdict(bench, tests, aiter), "", *side_by_side(bench, aiter)]
+def render(check: Check) -> str:
+    lines = ["# mlac hardware check", "", *verdict(check), ""]
+    lines += settings_table(check.tuning) + side_by_side(check.like_aiter, check.aiter)
     lines += section("Machine", describe_machine())
-    for step in bench, tests, aiter:
+    for step in vars(check).values():
         if step.command and not step.skipped:
             lines += section(step.title, f"$ {shlex.join(step.command)}\n{step.output}")
-    lines += section("Every sample", json.dumps({"mlac": bench.data, "aiter": aiter.data}), "json")
-    return "\n".join(lines)
+    samples = {name: step.data for name, step in vars(check).items() if step is not check.tests}
+    return "\n".join(lines + section("Every sample", json.dumps(samples), "json"))

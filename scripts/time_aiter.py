@@ -5,6 +5,7 @@ of Q for an fp8 cache, and leaves out the persistent mode's planning, which engi
 """
 
 import argparse
+import functools
 import itertools
 import json
 import statistics
@@ -28,7 +29,7 @@ SHAPES = [f"{batch}x{length}" for batch in (4, 32, 64, 256) for length in (1024,
 SPLITS = 32
 ROTATED_BYTES = 1 << 30  # Four times the last-level cache of an MI300X or an MI355X.
 MOST_ERROR = 0.1  # AITER rounds Q and P to fp8, so this only tells a result from garbage.
-WARM_UPS, SAMPLES, LEAST_CALLS = 3, 15, 8
+WARM_UPS, SAMPLES, LEAST_CALLS, SPACERS = 3, 15, 8, 64
 PLAN_NAMES = (
     "work_meta_data",
     "work_indptr",
@@ -83,23 +84,31 @@ class Decode:
         return float((self.out[-1].double() - exact).norm() / exact.norm())
 
 
-def time_replays(decode: Decode) -> list[float]:
-    """Microseconds a call, in replays of a graph that rotates over copies of the cache."""
-    copies = [decode.cache, *(decode.cache.clone() for _ in range(max(ROTATED_BYTES // decode.cache.nbytes, 1)))]
-    calls = copies * -(-LEAST_CALLS // len(copies))
-    decode.run(copies[0])  # AITER compiles and loads its kernels in the first call.
-    torch.cuda.synchronize()
+def time_graph(steps: list[Callable[[], object]], before: Callable[[], object]) -> list[float]:
+    """The microseconds of each replay."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for cache in calls:
-            decode.run(cache)
-    decode.out.fill_(torch.nan)
+        for step in steps:
+            step()
+    before()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(WARM_UPS + SAMPLES)]
     for event in events:
         graph.replay()
         event.record()
     torch.cuda.synchronize()
-    return [1000 * a.elapsed_time(b) / len(calls) for a, b in itertools.pairwise(events[WARM_UPS - 1 :])]
+    return [1000 * a.elapsed_time(b) for a, b in itertools.pairwise(events[WARM_UPS - 1 :])]
+
+
+def time_replays(decode: Decode) -> list[float]:
+    """The microseconds that a call adds to a chain of small kernels, while it rotates over copies of the cache."""
+    copies = [decode.cache, *(decode.cache.clone() for _ in range(max(ROTATED_BYTES // decode.cache.nbytes, 1)))]
+    calls = copies * -(-LEAST_CALLS // len(copies))
+    space = torch.ones(4096, device=decode.device).neg_
+    space()
+    decode.run(copies[0])  # AITER compiles and loads its kernels in the first call.
+    spacer = statistics.median(time_graph([space] * SPACERS, space)) / SPACERS
+    steps = [step for cache in calls for step in (space, functools.partial(decode.run, cache))]
+    return [time / len(calls) - spacer for time in time_graph(steps, lambda: decode.out.fill_(torch.nan))]
 
 
 def measure(

@@ -23,3 +23,8 @@ def run_tool() -> None:
     if not tool.exists():
         sys.exit(f"{tool.name} is not in {tool.parent}: this mlac was built without it")
     os.execv(tool, [tool.name, *sys.argv[1:]])
+
+
+def run_hardware_check() -> None:
+    script = Path(__file__).with_name("scripts") / "hardware_check.py"
+    os.execve(sys.executable, [sys.executable, script, *sys.argv[1:]], os.environ | {"MLAC_BUILD_DIR": str(prefix())})

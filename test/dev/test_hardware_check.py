@@ -4,10 +4,11 @@ import json
 import re
 import unittest
 
-from hardware_report import Step, render
+from hardware_report import Check, Step, render
 from tool_case import BUILD, NO_COMPILER, SOURCE, ToolCase
 
-FEW = ("--filter", "Features.Bf16Cache", "--kv-format", "bf16")
+TUNED = ("--filter", "Features.Bf16Cache", "--group", "leaderboard", "--kv-format", "bf16")
+FEW = (*TUNED, "--no-tuning")
 NO_GPU = {"MLAC_HIP_LIBRARY": "/no/hip.so", "MLAC_CUDA_LIBRARY": "/no/cuda.so", "MLAC_SIM_DEVICES": "gfx950:11"}
 SIMULATOR = {"MLAC_SIMULATOR_LIBRARY": str(BUILD / "lib/libmlac_sim.so")}
 
@@ -23,17 +24,21 @@ class HardwareCheck(ToolCase):
         self.call("python3", SOURCE / "scripts/hardware_check.py", "--pack", "kit", "--target", target, *FEW)
 
     def test_with_no_gpu_it_runs_the_simulator_and_says_so(self):
-        printed, report = self.check(BUILD, *FEW)
+        printed, report = self.check(BUILD, *TUNED, "--candidates", "1")
         for text in printed, report:
             self.assertIn("No GPU ran: this is the simulator (gfx950)", text)
             self.assertIn("Correctness: passed; of its tests 1 passed, 0 failed", text)
             self.assertIn("AITER: not run", text)
             self.assertNotIn("Measured on", text)
-        decodes = json.loads(re.search(r"```json\n(.*)", report)[1])["mlac"]["decodes"]
-        self.assertEqual([decode["spec"]["page_size"] for decode in decodes], [64, 1])
-        for decode in decodes:
-            self.assertGreater(decode["instructions"], 0)
-            self.assertLess(decode["relative_l2"], 0.004)
+        (decode,) = json.loads(re.search(r"```json\n(.*)", report)[1])["bench"]["decodes"]
+        self.assertGreater(decode["instructions"], 0)
+        self.assertLess(decode["relative_l2"], 0.004)
+        for name in "second_launch", "narrow_parts", "nontemporal":
+            self.assertRegex(report, rf"\| `{name}=\d` \| leaderboard \| 1 \| \d")
+
+        self.tool("mla-run --simulate --random 3x70 --page-size 16 --tuning report-tuning.json --report run")
+        schedules = [entry["spec"]["schedule"] for entry in self.read_json("report-tuning.json")["entries"]]
+        self.assertIn(self.read_json("run")["kernel"]["spec"]["schedule"], schedules)
 
     def test_a_packed_folder_needs_no_compiler_and_failures_are_reported(self):
         self.pack("gfx950")
@@ -41,12 +46,13 @@ class HardwareCheck(ToolCase):
         alone = NO_COMPILER | SIMULATOR
         self.assertIn("Benchmark: passed", self.check("kit", *FEW, env=alone)[1])
 
-        _, report = self.check("kit", "--filter", "Features.F16Cache", "--kv-format", "f16", env=alone, status=1)
+        _, report = self.check("kit", "--filter", "Features.F16Cache", "--kv-format", "mxfp4", env=alone, status=1)
         self.assertIn("Correctness: FAILED (exit status 1); of its tests 0 passed, 1 failed", report)
         self.assertIn("Benchmark: FAILED", report)
         self.assertIn("no bundle has this kernel", report)
+        self.assertIn("Tuning: not run: there is no compiler", report)
 
-        _, report = self.check("kit", "--filter", "Nothing", "--kv-format", "bf16", env=alone, status=1)
+        _, report = self.check("kit", *FEW, "--filter", "Nothing", env=alone, status=1)
         self.assertIn("Correctness: FAILED (no test ran)", report)
 
     def test_no_device_and_a_timeout_still_give_a_report(self):
@@ -66,7 +72,7 @@ class HardwareCheck(ToolCase):
 
         bench = Step("Benchmark", data={"decodes": [ours("a", 1, 2), ours("a", 64, 1), ours("b", 1, 8)]})
         records = [theirs("a", 4), theirs("a", 6), theirs("b", 1, error="wrong result"), theirs("b", 64)]
-        report = render(bench, Step("Correctness"), Step("AITER", data={"decodes": records}))
+        report = render(Check(like_aiter=bench, aiter=Step("AITER", data={"decodes": records})))
         self.assertIn("| fp8 | a | 2.00 | 4.00 | 2.00 |", report)
         self.assertIn("| fp8 | geometric mean of 2 | 4.00 | 16.00 | 4.00 |", report)
 

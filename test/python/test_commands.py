@@ -15,6 +15,7 @@ pytestmark = needs_simulator
 # A pattern, and why its commands are not run. Their options are still looked up in the program's help.
 LEFT_OUT = {
     r"^wget ": "needs root, the network and Ubuntu",
+    r"^mla-hardware-check": "comes with the wheel; test_install.py runs it",
     r"^\./dev test$": "is what runs this suite",
     r"^\./dev bundles$": "takes minutes; test/dev/test_bundles.py runs its rules on a few shapes",
     r"^(python3? )?benchmarks/": "needs a GPU or takes minutes",
@@ -23,7 +24,7 @@ LEFT_OUT = {
     r"cp build/test/unit/Sim/": "copies a seed that only the fuzzer's build makes",
 }
 
-FEW = "--filter Features.Bf16Cache --kv-format bf16"
+FEW = "--filter Features.Bf16Cache --group leaderboard --kv-format bf16 --no-tuning"
 # A pattern, and what takes its place to make a command quick, or to let the simulator stand in for a GPU.
 REDUCED = {
     r"(mla-bench.* --shape) \S+": r"\1 2x70,1x70+2x5",

@@ -113,6 +113,16 @@ def test_a_wheel_has_the_compiler_the_tools_and_the_bundles(settings, tmp_path):
     assert json.loads((user.home / "report.json").read_text())["launches"] == 1
     assert "--mla-pipeline" in user.run("mla-opt", "--help")
 
+    printed = user.run("mla-hardware-check", "--group", "leaderboard", "--kv-format", "bf16", "--candidates", "1")
+    assert "Benchmark: passed" in printed and "Tuning: passed" in printed and "a wheel has no tests" in printed
+    assert {"hardware-report.md", "hardware-report-tuning.json"} <= {file.name for file in user.home.iterdir()}
+    (script,) = user.venv.glob("lib/*/site-packages/_mlac_native/scripts/time_calibration.py")
+    user.env["MLAC_HIP_LIBRARY"] = str(script.parents[1] / "lib/libmlac_sim.so")
+    user.run(
+        "python", script, script.parents[1] / "lib/sim-kernels/calibration.gfx950.co", "--units", "2", "--json", "c"
+    )
+    assert len(json.loads((user.home / "c").read_text())["microbenchmarks"]) == 2
+
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_from_a_git_url_without_the_compiler_the_bundles_run(settings, tmp_path):

@@ -10,8 +10,6 @@ target_compile_definitions(mlac-sim-test PRIVATE MLAC_COPY_KERNEL="${code_object
 target_compile_options(mlac-sim-test PRIVATE -O0)
 add_test(NAME sim-units COMMAND mlac-sim-test --gtest_brief=1)
 
-add_subdirectory(${PROJECT_SOURCE_DIR}/benchmarks/kernels benchmark-kernels)
-
 # The simulator again, with a call that corrupts its lane maps.
 add_library(mlac_sim_mutant SHARED Mutant.cpp)
 target_link_libraries(mlac_sim_mutant PRIVATE mlac_sim_objects)
