@@ -41,6 +41,13 @@ endfunction()
 carry(lib ${libraries} ${needed})
 carry(bin ${tools})
 
+set(carried $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib)
+file(GLOB llvm ${carried}/libLLVM*)
+if(llvm AND EXISTS ${carried}/libbsd.so.0)
+  execute_process(COMMAND ${python} ${CMAKE_CURRENT_LIST_DIR}/unbind_arc4random.py ${llvm}
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 if(EXISTS ${built}/share/mlac)
   file(INSTALL ${built}/share/mlac DESTINATION ${CMAKE_INSTALL_PREFIX}/share)
 endif()
@@ -62,7 +69,8 @@ if(with_compiler)
 endif()
 list(FILTER needed EXCLUDE REGEX "/libmlac[^/]*$")
 set(index "Other projects' code in this wheel, and the file here that has each one's licence.
-A file covers its whole package, so it also names parts that the wheel does not have.\n\n")
+A file covers its whole package, so it also names parts that the wheel does not have.
+The copies differ from their packages' in their search paths, and libLLVM in one symbol's version.\n\n")
 file(MAKE_DIRECTORY ${licences}/common-licenses)
 foreach(file IN LISTS needed compiled_in)
   cmake_path(GET file FILENAME name)

@@ -35,5 +35,6 @@ install(CODE "
   set(built [[${built}]])
   set(licences [[${SKBUILD_METADATA_DIR}/licenses/third-party]])
   set(with_compiler ${MLAC_WHEEL_COMPILER})
+  set(python [[${Python_EXECUTABLE}]])
   set(patchelf [[${MLAC_PATCHELF}]])")
 install(SCRIPT ${PROJECT_SOURCE_DIR}/../cmake/MlacWheel.cmake)

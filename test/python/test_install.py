@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import platform
 import re
 import site
 import subprocess
@@ -84,9 +85,9 @@ class User:
 
 
 def assert_licences(wheel):
-    folder = zipfile.Path(wheel, f"mlac-{mlac.__version__}.dist-info/licenses/third-party/")
+    folder = zipfile.Path(wheel, f"mlac_decode-{mlac.__version__}.dist-info/licenses/third-party/")
     index = dict(re.findall(r"^(\S+): (.+)$", (folder / "INDEX.txt").read_text(), re.MULTILINE))
-    carried = {file.name for file in zipfile.Path(wheel, "_mlac_native/lib/").iterdir()}
+    carried = {file.name for file in zipfile.Path(wheel, "_mlac_native/lib/").iterdir() if file.is_file()}
     theirs = {name for name in carried if not name.startswith("libmlac")}
     assert any(name.startswith("libLLVM") for name in theirs)
     assert set(index) == theirs | {"CLI.hpp", "json.hpp", "liblldELF.a"}
@@ -98,19 +99,21 @@ def assert_licences(wheel):
 def test_a_wheel_has_the_compiler_the_tools_and_the_bundles(settings, tmp_path):
     user = User(tmp_path)
     user.run("python", "-m", "pip", "wheel", *settings, "--wheel-dir", tmp_path, ROOT)
-    (wheel,) = tmp_path.glob("mlac-*-py3-none-linux_*.whl")
+    (wheel,) = tmp_path.glob("mlac_decode-*-py3-none-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         packages = {name.partition("/")[0] for name in archive.namelist()}
-    assert packages == {"mlac", "_mlac_native", f"mlac-{mlac.__version__}.dist-info"}
+    assert packages == {"mlac", "_mlac_native", f"mlac_decode-{mlac.__version__}.dist-info"}
     if Path("/usr/share/doc/libmlir-22/copyright").exists():
         assert_licences(wheel)
+    if platform.libc_ver() == ("glibc", "2.36"):
+        assert '"manylinux_2_35_x86_64"' in user.run("python", "-m", "auditwheel", "show", wheel).split("constrains")[0]
 
     user.run("python", "-m", "pip", "install", "--no-deps", "--no-index", wheel)
     assert user.decode() == ["bundle", "compiler"]
     user.run("mla-compile", "--target", "gfx942", "--op", "merge", "--emit", "object", "-o", "merge.co")
     assert (user.home / "merge.co").read_bytes().startswith(b"\x7fELF")
     user.run("mla-run", "--target", "gfx950", "--random", "2x40", "--report", "report.json")
-    assert json.loads((user.home / "report.json").read_text())["launches"] == 1
+    assert json.loads((user.home / "report.json").read_text())["mfma_instructions"] > 0
     assert "--mla-pipeline" in user.run("mla-opt", "--help")
 
     printed = user.run("mla-hardware-check", "--group", "leaderboard", "--kv-format", "bf16", "--candidates", "1")
