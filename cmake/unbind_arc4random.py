@@ -6,6 +6,7 @@ takes whichever it finds. patchelf can clear a symbol's version, but leaves the 
 
 import array
 import sys
+from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
@@ -16,7 +17,8 @@ HASH_FIELD, NAME_FIELD = 0, 8  # Offsets in an Elf64_Vernaux. Each is 4 bytes.
 
 def unbind(path: str) -> None:
     with open(path, "r+b") as file:
-        symbols, versions, needs = map(ELFFile(file).get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_r"))
+        sections: dict[str, Any] = {section.name: section for section in ELFFile(file).iter_sections()}
+        symbols, versions, needs = sections[".dynsym"], sections[".gnu.version"], sections[".gnu.version_r"]
         entries, start = {}, needs["sh_offset"]
         for library, demands in needs.iter_versions():
             place = start + library["vn_aux"]

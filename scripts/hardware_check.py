@@ -30,8 +30,8 @@ BUILD = Path(os.environ.get("MLAC_BUILD_DIR", HERE.parent / "build"))
 IN_WHEEL = HERE.parent.name == "_mlac_native"
 PROGRAMS = ("mla-bench", "mlac-e2e-test")
 CANDIDATES = "share/mlac/candidates.mlab"
-# What the simulator's model is least sure of. The tuner leaves out those that the default has anyway.
-SETTINGS = [f"{name}={value}" for name in ("second_launch", "narrow_parts", "nontemporal") for value in (0, 1)]
+# What the simulator's model is least sure of. The tuner leaves out the value that the default has.
+SWITCHES = ("second_launch", "narrow_parts", "nontemporal", "preload")
 SKIPPED = 77
 
 
@@ -74,7 +74,7 @@ def like_aiter_command(prefix: Path, target: str) -> list[Any]:
 
 def pack_command(prefix: Path, bundle: Path, options: argparse.Namespace) -> list[Any]:
     command = [*bench_command(prefix, options), "--pack", bundle, "--candidates", options.candidates]
-    return command + [f"--schedule={setting}" for setting in SETTINGS]
+    return command + [f"--schedule={name}={value}" for name in SWITCHES for value in (0, 1)]
 
 
 def test_command(prefix: Path, target: str, options: argparse.Namespace) -> list[Any]:

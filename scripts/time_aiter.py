@@ -10,7 +10,7 @@ import itertools
 import json
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +84,7 @@ class Decode:
         return float((self.out[-1].double() - exact).norm() / exact.norm())
 
 
-def time_graph(steps: list[Callable[[], object]], before: Callable[[], object]) -> list[float]:
+def time_graph(steps: Sequence[Callable[[], object]], before: Callable[[], object]) -> list[float]:
     """The microseconds of each replay."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -26,5 +26,5 @@ def run_tool() -> None:
 
 
 def run_hardware_check() -> None:
-    script = Path(__file__).with_name("scripts") / "hardware_check.py"
+    script = str(Path(__file__).with_name("scripts") / "hardware_check.py")
     os.execve(sys.executable, [sys.executable, script, *sys.argv[1:]], os.environ | {"MLAC_BUILD_DIR": str(prefix())})

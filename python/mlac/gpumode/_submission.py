@@ -223,7 +223,7 @@ def _microseconds(data: Any) -> float:
         end.record()
         end.synchronize()
         times.append(1000 * start.elapsed_time(end))
-    return statistics.median(times)
+    return float(statistics.median(times))
 
 
 def _main() -> None:
