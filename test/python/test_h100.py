@@ -58,6 +58,8 @@ def made_up_results():
     [
         *(Work("narrow", kv_format, 2, 90, 16, 2) for kv_format in ("bf16", "fp8", "mxfp4")),
         Work("sparse", "fp8_block", 2, 64, 16, 2),
+        Work("masks", "bf16", 2, 1100, mask="window"),
+        *(Work("masks", "bf16", 2, 20, 16, 4, mask) for mask in ("tree", "context-parallel")),
     ],
     ids=lambda work: work.name,
 )

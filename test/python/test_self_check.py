@@ -1,11 +1,14 @@
 """The check of each kernel at its first plan, on a simulator that the runtime takes for an AMD GPU."""
 
+import json
 import os
+import struct
 import subprocess
 import sys
+import zlib
 
 import pytest
-from support import BUILD
+from support import BUILD, run
 
 MUTANT = BUILD / "lib/libmlac_sim_mutant.so"
 pytestmark = pytest.mark.skipif(not MUTANT.exists(), reason="needs the simulator's tests to be built")
@@ -28,11 +31,11 @@ def attempt(tmp_path):
     usual = {"MLAC_SIMULATOR_LIBRARY": str(disguised), "MLAC_CACHE_DIR": str(tmp_path / "cache"), "MLAC_LOG": "1"}
     usual |= {"MLAC_SELF_CHECK": "", "MLAC_SIM_DEVICES": "gfx950:8"}
 
-    def run(lines, **env):
+    def run_lines(lines, **env):
         command = [sys.executable, "-c", PROGRAM + lines]
         return subprocess.run(command, env=os.environ | usual | env, capture_output=True, text=True, check=False).stderr
 
-    return run
+    return run_lines
 
 
 def test_a_broken_instruction_is_an_error_until_it_is_mended(attempt):
@@ -61,9 +64,34 @@ def test_the_simulator_is_not_checked_and_a_gpu_need_not_be(attempt):
         assert said.endswith("mark\n") and "self-check" not in said
 
 
-def test_the_operations_around_a_decode_are_checked(attempt):
-    said = attempt("""
+def mislabel(path, flags, **claims):
+    """Writes a bundle whose one kernel is not what its spec says."""
+    run(BUILD / "bin/mla-compile", "--target", "gfx950", *flags.split(), "-o", path)
+    data = path.read_bytes()
+    end = 24 + struct.unpack_from("<Q", data, 16)[0]
+    manifest = json.loads(data[24:end])
+    manifest["kernels"][0]["spec"] |= claims
+    text = json.dumps(manifest).encode()
+    body = struct.pack("<Q", len(text)) + text + data[end:]
+    path.write_bytes(data[:12] + struct.pack("<I", zlib.crc32(body)) + body)
+
+
+def test_the_operations_around_a_decode_are_checked(attempt, tmp_path):
+    lines = """
 values = torch.randn(2, 3, 16, 576, dtype=torch.bfloat16)
-mlac.quantize(values, "fp8"), mlac.quantize(values, "mxfp4"), mlac.merge(values[..., :512], values[..., 0].float())
-""")
+cache, scale = mlac.allocate_cache(1, 1, "fp8")
+for call in (
+    lambda: mlac.quantize(values, "fp8"),
+    lambda: mlac.append(cache, torch.tensor([0]).int(), *values[0, 0, :1].split(512, 1), kv_scale=scale),
+    lambda: mlac.merge(values[..., :512], values[..., 0].float()),
+):
+    try: call()
+    except mlac.Error as error: print(error, file=sys.stderr)
+"""
+    said = attempt(lines)
     assert all(f"the {name} kernel passed" in said for name in ("quantize", "append", "merge")), said
+
+    mislabel(tmp_path / "1.mlab", "--op quantize --out-dtype fp8_fnuz", output_type="fp8")
+    mislabel(tmp_path / "2.mlab", "--op append --kv-format fp8_fnuz", kv_format="fp8")
+    mislabel(tmp_path / "3.mlab", "--op merge --q-dtype f16 --out-dtype bf16", input_type="bf16")
+    assert attempt(lines, MLAC_BUNDLES=str(tmp_path)).count("failed its self-check") == 3
