@@ -89,7 +89,7 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends -o Dpkg::Use-Pty=0 "${missing[@]}"
 }
 
-# Installs a requirements file, unless the environment already has this version of it.
+# Installs a requirements file, with any options for pip, unless the environment already has this version of it.
 install_requirements() {
   local installed=$venv/mlac-${1//\//-}
   if [[ ! -x $venv/bin/pip ]]; then
@@ -97,7 +97,7 @@ install_requirements() {
   fi
   if ! cmp -s "$root/$1" "$installed"; then
     say "Installing $1 into $venv"
-    "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$root/$1"
+    "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "${@:2}" -r "$root/$1"
     cp "$root/$1" "$installed"
   fi
 }
@@ -107,3 +107,5 @@ install_python_tools() { install_requirements scripts/requirements.txt; }
 install_python_test_packages() {
   [[ ! -f $root/python/requirements-test.txt ]] || install_requirements python/requirements-test.txt
 }
+
+install_engines() { install_requirements python/requirements-engines.txt --no-deps; }

@@ -102,7 +102,7 @@ def test_a_wheel_has_the_compiler_the_tools_and_the_bundles(settings, tmp_path):
     (wheel,) = tmp_path.glob("mlac_decode-*-py3-none-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         packages = {name.partition("/")[0] for name in archive.namelist()}
-    assert packages == {"mlac", "_mlac_native", f"mlac_decode-{mlac.__version__}.dist-info"}
+    assert packages == {"mlac", "_mlac_engines", "_mlac_native", f"mlac_decode-{mlac.__version__}.dist-info"}
     if Path("/usr/share/doc/libmlir-22/copyright").exists():
         assert_licences(wheel)
     if platform.libc_ver() == ("glibc", "2.36"):
