@@ -249,6 +249,21 @@ Kernel emit(Compilation &compilation) {
   return compilation.kernel;
 }
 
+/// Emits a kernel, and notes what another schedule might mend.
+struct Attempt {
+  std::string flaw;
+  bool isRefused = false;
+
+  explicit Attempt(Compilation &compilation) {
+    try {
+      if (int bytes = emit(compilation).resources.spilledBytes)
+        flaw = concat(bytes, " bytes spill");
+    } catch (const SlowCode &error) {
+      flaw = error.what(), isRefused = true;
+    }
+  }
+};
+
 /// Overrides that leave it to the allocator how many slots fit.
 std::string withoutSlots(const Schedule &schedule) {
   std::string text = schedule.str(), slots = concat(",slots=", schedule.slots);
@@ -259,24 +274,27 @@ std::string withoutSlots(const Schedule &schedule) {
 
 Kernel compile(const Source &source) {
   Compilation first(source);
-  Kernel kernel = emit(first);
-  if (kernel.resources.spilledBytes == 0 || !first.choosesSchedule)
-    return kernel;
+  if (!first.choosesSchedule)
+    return emit(first);
   // The cost model only estimates registers.
-  Schedule chosen;
-  chosen.apply(kernel.schedule);
-  for (const Schedule &schedule : fallbackSchedules(kernel.spec, chosen)) {
+  Attempt chosen(first);
+  if (chosen.flaw.empty())
+    return first.kernel;
+  Schedule schedule;
+  schedule.apply(first.kernel.schedule);
+  for (const Schedule &lighter : fallbackSchedules(first.kernel.spec, schedule)) {
     Source other = source;
-    other.spec.schedule = withoutSlots(schedule);
-    Compilation next(other);
-    if (Kernel retry = emit(next); retry.resources.spilledBytes == 0) {
-      retry.spec = kernel.spec;
-      retry.remark = concat("fell back to another schedule, since ", kernel.resources.spilledBytes,
-                            " bytes spill under ", kernel.schedule);
-      return retry;
+    other.spec.schedule = withoutSlots(lighter);
+    if (Compilation next(other); Attempt(next).flaw.empty()) {
+      next.kernel.spec = first.kernel.spec;
+      next.kernel.remark = concat("fell back to another schedule, since ", chosen.flaw, " under ",
+                                  first.kernel.schedule);
+      return next.kernel;
     }
   }
-  return kernel;
+  if (chosen.isRefused)
+    throw SlowCode(chosen.flaw);
+  return first.kernel;
 }
 
 std::string list(const Source &source, Listing listing) {

@@ -297,7 +297,10 @@ KernelArguments DecodePlan::bind(const mlac_decode_args &args) const {
     run.scratch.counters = static_cast<char *>(args.workspace) + (workspaceSize - counterBytes);
   requireApart(
       {{"out", args.out}, {"lse", args.lse}, {"workspace", run.scratch.data, workspaceSize}}, args);
-  run.workgroups = gridFor(run.batch.maxQueries, run.batch.size);
+  // A smaller grid pays only if the lengths are equal, which some kernels find out for themselves.
+  run.workgroups = run.evenWorkgroups = gridFor(run.batch.maxQueries, run.batch.size);
+  if (launcher.takes(run, &run.evenWorkgroups))
+    run.workgroups = gridFor(run.batch.maxQueries, 0);
 
   // An empty tensor has no address that an index could be clamped to.
   void *placeholder = static_cast<char *>(zeros.get()) + placeholderBytes / 2;

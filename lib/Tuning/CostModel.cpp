@@ -157,8 +157,10 @@ TokenCost modelToken(const DecodePlan &plan) {
     constexpr double fewestRows = 56;
     matrix += products * bytesOf(instruction.a) / 2 / speeds.productsPerCycle *
               (s.groupProducts ? std::max(fewestRows / s.rows, 1.) / speeds.groupSpeedup : 1);
-    instructions += held / (s.widenWaves ? 4 : 2) / lanes *
-                    pairInstructions(plan, part, instruction.b, isScaled);
+    // A warpgroup that widens its own operand also waits for the product that reads it. Fitted.
+    constexpr double waiting = 2.3;
+    double share = s.widenWaves ? 0.5 : s.transposed ? waiting : 1;
+    instructions += share * held / 2 / lanes * pairInstructions(plan, part, instruction.b, isScaled);
     if (!s.groupProducts) {
       instructions += products / (atom[DimM] * atom[DimN] * atom[DimK]);
       shared += held * bitsOf(part.type) / 8;

@@ -92,7 +92,10 @@ Space ofGroups(Schedule base, const KernelSpec &spec, int rows) {
   all.vary(&S::tokens, [](S s) { return Bases{s.transposed ? 64 : 32}; });
   all.vary(&S::heldChannels, [&](S s) { return s.transposed ? Bases{0} : Bases{320, 256, 192}; });
   all.toggle(&S::fp8Scores, spec.precision == Precision::Fast);
-  all.vary(&S::widenWaves, [](S s) { return s.rows < groupRows ? Bases{0, 8} : Bases{0}; });
+  // At the fewest rows, waves that multiply for themselves are faster, unless widening is shared.
+  all.vary(&S::widenWaves, [](S s) {
+    return s.rows == fewestRows ? Bases{8} : s.rows < groupRows ? Bases{0, 8} : Bases{0};
+  });
   all.vary(&S::registers, [](S s) {
     return Bases{s.rows < groupRows ? 0 : s.transposed ? 176 : 168};
   });

@@ -128,6 +128,8 @@ class IsaTest(CompilerCase):
         first, _ = compiled(NO_PTXAS)
         kept, listing = compiled(self.ptxas("if mkdir asked; then echo 64 bytes spill stores; fi"))
         self.assertNotEqual(kept, first)
+        serializing = self.ptxas("if mkdir serialized; then echo Potential Performance Loss: serialized; fi")
+        self.assertEqual(compiled(serializing)[0], kept)
         self.assertTrue(compiled(NO_PTXAS, "--schedule", kept) == (kept, listing), "the listing is of another schedule")
         self.assertEqual(compiled(self.ptxas("true"))[0], first)
 

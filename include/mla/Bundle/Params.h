@@ -11,6 +11,7 @@
 // clang-format off
 #define MLA_OPERANDS(X) \
   X(I32, workgroups, "workgroups", "how many workgroups share the tokens or the items") \
+  X(I32, evenWorkgroups, "even_workgroups", "decode: how many of those share sequences of equal lengths; from 1 to `workgroups`") \
   X(Tensor, q, "q", "decode: `[tokens, heads, latent]`, or the whole of Q for a kernel that lacks `q_rotary`") \
   X(Tensor, qRotary, "q_rotary", "decode: `[tokens, heads, rotary]`; for a Q in one piece, `q` plus the latent part's bytes") \
   X(Tensor, qScale, "q_scale", "decode: one f32, or null for its `value`") \

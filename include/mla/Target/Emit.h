@@ -3,12 +3,18 @@
 #ifndef MLA_TARGET_EMIT_H
 #define MLA_TARGET_EMIT_H
 
+#include "mla/Bundle/Error.h"
 #include "mla/Bundle/Kernel.h"
 #include "mla/Target/TargetInfo.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Target/TargetMachine.h"
 
 namespace mla {
+
+/// The code would be right, but much slower than its schedule promises.
+struct SlowCode : Error {
+  explicit SlowCode(const std::string &why) : Error(MLAC_COMPILE_FAILED, why) {}
+};
 
 class Emitter {
 public:

@@ -6,7 +6,7 @@
 //
 // Unless the ranges fit the sequences exactly, each counts a few tiles more, for its Q and its
 // result. Those come before its real ones, and a range that has only those leaves the sequence to
-// the next.
+// the next. For equal sequences a few workgroups may stay idle, so that the ranges do fit.
 
 #include "Sequences.h"
 #include "mla/Bundle/Bundle.h"
@@ -47,17 +47,19 @@ public:
     total = overChunks(firstSizes, {b.i32(0)}, [&](Expr sizes, Exprs sum) {
       return Exprs{min(sum[0] + sizes.total(Combiner::Add), maxTiles)};
     })[0];
+    Expr workgroups = workgroupCount(b);
     if (decode.schedule.sequenceCost) {
-      Expr workgroups = workgroupCount(b);
-      Expr fits = equal(firstSizes.total(Combiner::Max) * size, total) &
-                  equal(max(workgroups, size) % max(min(workgroups, size), 1), 0);
+      Expr even = b.param("even_workgroups", b.getI32Type());
+      Expr areEqual = equal(firstSizes.total(Combiner::Max) * size, total);
+      Expr fits = areEqual & equal(max(even, size) % max(min(even, size), 1), 0);
+      workgroups = select(areEqual, even, workgroups);
       // Short ranges would get longer by more than they gain.
       cost = select(fits | (size > maxTiles / 1024), 0,
                     min(total / workgroups, decode.schedule.sequenceCost));
       total = min(total + cost * size, maxTiles);
       firstSizes = select(firstSizes > 0, firstSizes + cost, 0);
     }
-    shares = max(min(workgroupCount(b), total), 1);
+    shares = max(min(workgroups, total), 1);
     Expr self = b.workgroupId(0), hasShare = self < min(shares, total);
     Expr begin = startOf(self), end = startOf(self + 1), zero = b.i32(0), all = b.i32(maxTiles);
     if (decode.spec.batchInvariant) {

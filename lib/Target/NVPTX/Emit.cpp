@@ -119,7 +119,7 @@ private:
     // registers.
     for (StringRef line : split(report, '\n'))
       if (line.contains("Potential Performance Loss"))
-        fail(MLAC_COMPILE_FAILED, "ptxas gives up speed: ", line.split("Loss: ").second.str());
+        throw SlowCode("ptxas gives up speed: " + line.split("Loss: ").second.str());
     kernel.resources.vectorRegisters = numberIn(report, "Used ([0-9]+) registers");
     kernel.resources.spilledBytes = numberIn(report, "([0-9]+) bytes spill stores");
   }

@@ -259,6 +259,23 @@ TEST(Grid, FewerQueriesGetFewerRowBlocksAndAWiderGrid) {
   }
 }
 
+TEST(Grid, AKernelThatComparesTheLengthsItselfGetsEveryPlace) {
+  for (bool compares : {false, true}) {
+    mlac::Context context(*new mlac_context(makeStandIn("gfx950")));
+    Kernel kernel = dummyKernel({});
+    kernel.launch.workgroupsPerUnit = 33;
+    if (compares)
+      kernel.launch.params = {{"even_workgroups", ParamType::I32}};
+    context.get()->addKernels({kernel});
+    mlac::Plan plan = context.plan(describeDecode({}));
+    DeviceProblem tensors(context.get()->device(), generateProblem({.lengths = {9, 9}}));
+    tensors.prepare(plan);
+    KernelArguments arguments = static_cast<const DecodePlan &>(*plan.get()).bind(tensors.args);
+    EXPECT_EQ(arguments.evenWorkgroups, 32);
+    EXPECT_EQ(arguments.workgroups, compares ? 33 : 32);
+  }
+}
+
 TEST(Grid, TheCallerOverridesTheManifestWhichOverridesTheDevice) {
   auto workspaceFor = [](int inManifest, int byCaller) {
     mlac::Context context(*new mlac_context(makeStandIn("gfx950")));
