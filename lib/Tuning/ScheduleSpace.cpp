@@ -22,8 +22,7 @@ Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
   }
   // Where a chip's dies have caches apart, a fence costs more than a launch.
   s.secondLaunch = !target.hasOneL2;
-  s.narrowParts = !target.hasOneL2;
-  s.nontemporal = 1;
+  s.narrowParts = s.nontemporal = 1;
   // Unless a launch starts early, nothing hides the wait for its arguments.
   s.preload = !target.dependentLaunch;
   s.producer = target.hasMbarriers;
@@ -105,7 +104,11 @@ Space ofGroups(Schedule base, const KernelSpec &spec, int rows) {
   all.vary(&S::pending,
            [](S s) { return s.transposed && s.rows == groupRows ? Bases{1, 0} : Bases{1}; });
   all.vary(&S::lateCommit, [](S s) { return Bases{s.rows == groupRows}; });
-  all.vary(&S::narrowParts, [](S s) { return Bases{!s.transposed}; });
+  // A further role, or sums that carry block scales, leave no registers for narrowing the partials.
+  all.vary(&S::narrowParts, [&](S s) {
+    return Bases{s.rows < groupRows ? !s.widenWaves
+                                    : !DecodePlan(spec, s).sources.front().sumScales()};
+  });
   all.vary(&S::sequenceCost,
            [](S s) { return Bases{std::max((s.transposed ? 3 : 5) * s.rows / s.tokens, 2)}; });
   return all;
@@ -117,7 +120,9 @@ void sizePipe(DecodePlan &plan) {
   constexpr int mostSlots = 6, mostStages = 5;
   Schedule &s = plan.schedule;
   int wanted = ceilDiv(plan.target->speeds.bytesInFlight, slotBytes(plan) * s.perUnit);
-  s.slots = s.stages ? 2 : std::min(wanted + (s.lateCommit ? 2 : 1), mostSlots);
+  // Each role holds a tile while it works, and so does a producer that has to gather its rows.
+  int held = 1 + (s.scoreWaves || plan.producerWaves() > 1) + s.lateCommit;
+  s.slots = s.stages ? 2 : std::min(wanted + held, mostSlots);
   s.stages = s.stages ? std::min(wanted, mostStages) : 0;
   while (s.stages > 1 && spareRegisters(plan) < 0)
     --s.stages;

@@ -120,8 +120,10 @@ class MlaRun(ToolCase):
                 {"window": True, "tree_mask": True, "context_parallel": True, "max_queries": 4},
             ),
             (
-                "2x40 --indexing sparse --q-len 2 --kv-format v41_new --extra-kv-format v41_fp4_paged --page-size 8"
-                " --extra-topk 20 --slots 100 --wide-indices",
+                (
+                    "2x40 --indexing sparse --q-len 2 --kv-format v41_new --extra-kv-format v41_fp4_paged --page-size 8"
+                    " --extra-topk 20 --slots 100 --wide-indices"
+                ),
                 {"kv_format": "v41_interleaved", "rotary": 0, "extra_page_size": 8, "wide_indices": True},
             ),
         ]:

@@ -14,9 +14,9 @@ TargetInfo describeSm90a() {
   target.reservedShared = 1 << 10;
   target.registersPerUnit = 64 << 10;
   target.registersPerLane = 255;
-  target.speeds.bytesInFlight = 72 << 10;
+  target.speeds.bytesInFlight = 36 << 10; // With more, the units finish further apart.
   target.speeds.bytesPerCycle = 13;      // 3.2 TB/s at 1.85 GHz.
-  target.speeds.latencyCycles = 2400;    // Fitted.
+  target.speeds.latencyCycles = 2000;    // Fitted.
   target.speeds.productsPerCycle = 1280; // What mma.sync reaches.
   target.speeds.groupSpeedup = 1.6;      // wgmma reaches the peak of 2,048.
   target.speeds.sharedPerCycle = 128;

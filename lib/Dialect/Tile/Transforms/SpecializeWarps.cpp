@@ -223,8 +223,6 @@ private:
   RoleAttr main;
   /// One for each parcel. Every role has them in the same order.
   SmallVector<Value> pipes;
-  /// Blocks whose readers wait for a commit in the next iteration.
-  DenseSet<Block *> holdsLate;
 
   Value makePipe(const Parcel &parcel) {
     SmallVector<Type> tiles;
@@ -261,10 +259,6 @@ private:
         foreign.push_back(op);
     });
     llvm::for_each(foreign, [&](Operation *op) { leaveOut(op); });
-    role.walk([&](HandoffOp op) {
-      if (op.getLate())
-        holdsLate.insert(op->getBlock());
-    });
     for (auto [i, parcel] : llvm::enumerate(parcelsIn(role))) {
       if (i == pipes.size())
         pipes.push_back(makePipe(parcel));
@@ -298,8 +292,9 @@ private:
         b.make<TmaCopyOp>(boxes.getMap(), boxes.getPage(), boxes.getRow(), boxes.getRows(), buffer,
                           Value(), Value());
     auto handoff = dyn_cast<HandoffOp>(parcel.front());
-    // With its slot at hand, a tile is stored as it is made, and takes fewer registers.
-    if (Block *block = acquire->getBlock(); handoff && !holdsLate.contains(block))
+    // With its slot at hand, a tile is stored as it is made, and takes fewer registers. But
+    // products should not wait for a slot that only their result needs.
+    if (Block *block = acquire->getBlock(); handoff && block->getOps<AsyncMmaOp>().empty())
       acquire->moveBefore(&block->front());
     ValueRange buffers = acquire.getBuffers();
     for (Operation *op : parcel)
