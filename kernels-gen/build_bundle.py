@@ -16,7 +16,12 @@ HEADER = struct.Struct("<8sIIQ")  # The magic, the version, the checksum and the
 
 def expand(shapes: Path, target: str) -> list[dict[str, Any]]:
     """Returns the specs that the file lists for the target, in its order."""
-    own_fp8 = "fp8_fnuz" if target == "gfx942" else "fp8"
+
+    def resolve(value: Any) -> Any:
+        if not str(value).startswith("own_"):
+            return value
+        return value.removeprefix("own_") + "_fnuz" * (target == "gfx942")
+
     specs = []
     for group in tomllib.loads(shapes.read_text(encoding="utf-8-sig")).get("group", []):
         lists = {"target": [target]} | group
@@ -24,7 +29,7 @@ def expand(shapes: Path, target: str) -> list[dict[str, Any]]:
             if not isinstance(values, list) or not values:
                 raise ValueError(f"{shapes}: {name} is {values!r}; it must be a list of one value or more")
         for values in itertools.product(*lists.values()):
-            spec = {name: own_fp8 if value == "own_fp8" else value for name, value in zip(lists, values, strict=True)}
+            spec = dict(zip(lists, map(resolve, values), strict=True))
             if spec.get("kv_format") == "f16":
                 spec = {"input_type": "f16", "output_type": "f16"} | spec
             if spec["target"] == target:
@@ -42,6 +47,9 @@ def read_manifest(bundle: Path) -> list[dict[str, Any]]:
 
 def build(options: argparse.Namespace) -> None:
     specs = expand(options.shapes, options.target)
+    # A plan that finds its entry in the table asks for just that schedule.
+    if options.tuning:
+        specs += [entry["spec"] | {"schedule": ""} for entry in json.loads(options.tuning.read_text())["entries"]]
     options.output.parent.mkdir(parents=True, exist_ok=True)
     # The runtime would load whatever has the output's name, so only a good bundle gets it.
     with tempfile.TemporaryDirectory(dir=options.output.parent) as folder:

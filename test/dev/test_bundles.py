@@ -99,6 +99,13 @@ class Bundles(ToolCase):
         kernel = self.decode("out", "--random", "13x100", "--kv-format", "fp8")
         self.assertEqual((kernel["origin"], kernel["spec"]["schedule"]), ("compiler", "merge_parts=16"))
 
+    def test_each_tuned_entry_ships_whether_or_not_it_is_listed(self):
+        self.list_shapes(op=["amax"])
+        self.tune("merge_parts=16", target="gfx950", kv_format="fp8", batch_hint=16, length_hint=128)
+        self.build("out", "gfx950")
+        kernel = self.decode("out", "--random", "13x100", "--kv-format", "fp8")
+        self.assertEqual((kernel["origin"], kernel["spec"]["schedule"]), ("bundle", "merge_parts=16"))
+
     def test_a_spill_fails_the_build_and_leaves_no_bundle(self):
         self.list_shapes(kv_format=["mxfp4"], heads=[128], schedule=["waves=4,rows=128,row_waves=1,tokens=32"])
         self.assertIn("1 of the 1 kernels for gfx950 spill", self.build("out", "gfx950", status=1))
