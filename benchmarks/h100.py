@@ -6,7 +6,7 @@
 
 For a machine without the compiler, this lists every kernel that a run needs:
 
-    benchmarks/h100.py --specs specs.jsonl && mla-compile --specs specs.jsonl -o h100.mlab
+    benchmarks/h100.py --specs specs.jsonl && mla-compile --specs specs.jsonl --tuning TABLE -o h100.mlab
     MLAC_BUNDLES=h100.mlab benchmarks/h100.py --json h100.json
 
 docs/performance.md gives the method, and h100_report.py writes its figures.

@@ -163,15 +163,17 @@ LoadedKernel Context::find(const KernelSpec &given, bool moreQueries) {
   if (!shipped)
     shipped = openShipped();
   KernelSpec asked = added.tuning.apply(given), tuned = shipped->tuning.apply(asked);
-  record(roundedUp(tuned));
+  // A schedule that was tuned for another operation is only borrowed, and may not compile for this.
+  const TuningEntry *entry = tuned == asked ? nullptr : shipped->tuning.find(asked);
+  bool isBorrowed = entry && !sameOperation(entry->spec, asked);
+  record(roundedUp(isBorrowed ? asked : tuned));
   bool isVariant = !given.variant.empty();
   auto compiler = bundlesOnly || isVariant ? std::nullopt : CompilerLibrary::find();
 
   std::vector<std::pair<Shelf *, const KernelSpec *>> places{
       {&added, &tuned}, {&added, &asked}, {&*shipped, &tuned}};
-  // What ships was compiled for its own operation, and beats a schedule that is only borrowed.
-  if (const TuningEntry *entry = tuned == asked ? nullptr : shipped->tuning.find(asked);
-      entry && !sameOperation(entry->spec, asked))
+  // What ships was compiled for its own operation, and beats a borrowed schedule.
+  if (isBorrowed)
     places.emplace_back(&*shipped, &asked);
   if (!compiler)
     places.insert(places.end(), {{&added, &given}, {&*shipped, &given}});

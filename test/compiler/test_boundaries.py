@@ -18,7 +18,7 @@ PARTS = {
     "Sim": [],
     "Bundle": [],
     "Reference": ["Bundle"],
-    "Runtime": ["Bundle"],
+    "Runtime": ["Bundle", "Reference"],
     "Target": ["Layout", "Bundle"],
     "Dialect/Tile": ["Layout", "Bundle/Formats", "Target"],
     "Dialect/MLA": ["Layout", "Bundle", "Target", "Dialect/Tile"],

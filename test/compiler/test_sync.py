@@ -100,16 +100,18 @@ class SyncTest(CompilerCase):
         caught = {bisect.bisect_left(ends, int(line)) for line, _ in errors}
         return [name for index, name in enumerate(names) if index not in caught]
 
-    def check(self, mutants, implied):
+    def check(self, mutants, implied, frees_registers=False):
         self.assertGreaterEqual(len(mutants), 5)
         survivors = self.survivors(mutants)
-        self.assertEqual([name.split()[0] for name in survivors], ["tile.mbarrier_wait"] * implied, survivors)
+        # One wait for products only frees registers too: the release that follows it is of a slot that they do not read.
+        expected = ["tile.mbarrier_wait"] * implied + ["tile.mma_wait"] * frees_registers
+        self.assertEqual([name.split()[0] for name in survivors], expected, survivors)
 
     def test_broken_decodes(self):
         for *case, implied in DECODES:
             with self.subTest(case):
                 kernel = self.last_tiles(*case)
-                self.check(list(broken(kernel, tile_loops(kernel))), implied)
+                self.check(list(broken(kernel, tile_loops(kernel))), implied, "late_commit" in case[1])
 
     def test_broken_handwritten_kernels(self):
         for target, name, implied in HANDWRITTEN:

@@ -211,6 +211,17 @@ TEST_F(Shipped, NoDamagedBundleGivesCode) {
   }
 }
 
+TEST_F(Shipped, OnlyAScheduleThatWasTunedForTheOperationIsRecorded) {
+  ScopedVariable record("MLAC_RECORD_SPECS", share / "specs");
+  KernelSpec own{.heads = 1, .schedule = "slots=5"}, other{.heads = 2};
+  TuningTable table;
+  table.add(TuningEntry{own, 1, "made up by a test"});
+  std::filesystem::create_directory(share / "tuning");
+  replaceFile(share / "tuning/gfx950.json", table.print());
+  code(1), code(2);
+  EXPECT_EQ(readFile(share / "specs", 1 << 20), toJson(own) + "\n" + toJson(other) + "\n");
+}
+
 TEST(Environment, SpecsAreRecordedWithoutAGpu) {
   TemporaryFolder folder;
   ScopedVariable noDriver("MLAC_CUDA_LIBRARY", "libnot-cuda.so");
