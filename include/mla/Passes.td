@@ -142,7 +142,8 @@ def DropArguments : KernelPass<"mla-drop-arguments", "Drop the arguments that no
   let description = [{
     The lowerings add the pointers, sizes and strides that they need, and leave the memrefs, the
     cache and the batch unused. This drops the unused arguments, and puts those of 64 bits first.
-    The runtime binds arguments by name, so neither changes what the kernel is given.
+    Under the schedule's `preload`, those that are used first come before all others, marked
+    `llvm.inreg`. The runtime binds arguments by name, so none of this changes what the kernel is given.
   }];
 }
 
@@ -193,6 +194,10 @@ def PipelineLoops : KernelPass<"tile-pipeline-loops", "Software pipelining: run 
     early, and run on into the enclosing loop's next iteration. Fetches, and the indices that their
     addresses depend on, read memory that the launch does not write, so they may happen at any time.
     A loop with `staged` fetches is unrolled, with a pipe for each tile that waits in registers.
+
+    In a loop with `tile.bursts = 2`, half of the first fetch starts only after the body's last branch.
+    A `tile.async_copy` to such a part of a slot addresses the whole tile, and fills only that part.
+    The pass marks its own branches with `tile.expect`, the value that their condition usually has.
   }];
 }
 

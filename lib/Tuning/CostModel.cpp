@@ -47,13 +47,23 @@ double computeCycles(const DecodePlan &plan, const TokenCost &cost) {
   // The parts of a unit overlap well only if each SIMD has several waves that are out of step.
   // Where one wave keeps a SIMD issuing, more gain little.
   double turns = speeds.issueCycles < simds ? (s.waves + s.scoreWaves) * s.perUnit / simds : 1.5;
-  turns *= s.scoreWaves ? 2 : s.perUnit > 1 ? 1.4 : 1;
+  turns *= s.scoreWaves ? 2 : s.perUnit == 1 ? 1 : speeds.issueCycles < simds ? 1.4 : 1.1;
   double busy = std::max({cost.matrix, cost.shared, cost.issue,
                           (cost.matrix + cost.shared + cost.issue) / std::sqrt(turns)});
   // Work that is hidden still takes power.
   busy += (cost.shared + cost.issue) / 100;
   return busy / usualBlocks(plan) +
          speeds.barrierCycles / (s.tokens * s.perUnit * (s.scoreWaves ? 4 : 1));
+}
+
+double batchOf(const DecodePlan &plan) {
+  constexpr double usualBatch = 64;
+  return plan.spec.batchHint > 0 ? plan.spec.batchHint : usualBatch;
+}
+
+/// The ranges that the tiles are dealt into.
+double placesOf(const DecodePlan &plan) {
+  return std::max(plan.target->computeUnits * plan.schedule.perUnit / usualBlocks(plan), 1);
 }
 
 } // namespace
@@ -130,7 +140,8 @@ int spareRegisters(const DecodePlan &plan) {
       staged = s.stages * slotBytes(plan) / (4 * s.waves * target.waveSize);
   bool widens =
       source.parts.front().type != plan.valueType && source.latent.keys != ElementType::FP4;
-  int working = std::max(widens ? 88 : 72, each > 256 ? each * 3 / 8 : 0) + s.rows * s.tokens / 128;
+  int working =
+      std::max(widens ? 88 : 72, each > 256 ? each * 9 / 32 : 0) + s.rows * s.tokens / 128;
   // Staged scales have addresses of their own, and each value is widened with its own.
   constexpr int ofScales = 96;
   working += s.stages && source.parts.find("latent_scales") && each <= 256 ? ofScales : 0;
@@ -160,7 +171,8 @@ TokenCost modelToken(const DecodePlan &plan) {
     // A warpgroup that widens its own operand also waits for the product that reads it. Fitted.
     constexpr double waiting = 2.3;
     double share = s.widenWaves ? 0.5 : s.transposed ? waiting : 1;
-    instructions += share * held / 2 / lanes * pairInstructions(plan, part, instruction.b, isScaled);
+    instructions +=
+        share * held / 2 / lanes * pairInstructions(plan, part, instruction.b, isScaled);
     if (!s.groupProducts) {
       instructions += products / (atom[DimM] * atom[DimN] * atom[DimK]);
       shared += held * bitsOf(part.type) / 8;
@@ -200,11 +212,17 @@ TokenCost modelToken(const DecodePlan &plan) {
           blocks * instructions * speeds.issueCycles / simds};
 }
 
+double tilesOfRange(const DecodePlan &plan) {
+  constexpr double usualLength = 8192;
+  double length = plan.spec.lengthHint > 0 ? plan.spec.lengthHint : usualLength;
+  return batchOf(plan) * std::ceil(length / plan.schedule.tokens) / placesOf(plan);
+}
+
 double modelCycles(const DecodePlan &plan) {
   // The share of the arithmetic that memory does not hide, and how much faster L2 serves a further
   // block of rows.
   constexpr double exposed = 0.2, sharedReading = 1.7;
-  constexpr double usualBatch = 64, usualLength = 8192, shortRange = 4;
+  constexpr double shortRange = 4;
   const Schedule &s = plan.schedule;
   const KernelSpec &spec = plan.spec;
   const TargetInfo &target = *plan.target;
@@ -222,20 +240,20 @@ double modelCycles(const DecodePlan &plan) {
   double memory = cost.memory / std::min(blocks, sharedReading) *
                   std::max(1.0, speeds.latencyCycles * speeds.bytesPerCycle / inFlight);
 
-  double batch = spec.batchHint > 0 ? spec.batchHint : usualBatch;
-  double length = spec.lengthHint > 0 ? spec.lengthHint : usualLength;
-  double places = std::max(std::floor(target.computeUnits * s.perUnit / blocks), 1.0);
-  double tiles = batch * std::ceil(length / s.tokens) / places;
+  double batch = batchOf(plan), places = placesOf(plan), tiles = tilesOfRange(plan);
   // Units with nothing to do leave their share of the bandwidth to the others.
   memory *= std::min(tiles, 1.0);
   // Hints are too rough to say how long ranges round: by half a tile, on average.
   tiles = tiles < shortRange ? std::ceil(tiles) : tiles + 0.5;
-  double streaming = s.tokens * (tiles * (std::max(memory, compute) + exposed * compute) +
-                                 exposed * std::min(memory, compute));
+  // Waves that stall on their loads are up to three tiles behind when the last one lands.
+  double lag =
+      target.queuesLoads ? std::min(tiles + 1, 3.) * compute : exposed * std::min(memory, compute);
+  double streaming = s.tokens * (tiles * (std::max(memory, compute) + exposed * compute) + lag);
 
   // Each wave that holds a row of Q reads it, and splits it into terms.
   constexpr double reading = 5, quantizing = 25, exchanging = 12;
-  double once = reading + (plan.sources.front().latent.query == spec.inputType ? 0 : quantizing);
+  double once = reading + (plan.sources.front().latent.query == spec.inputType ? 0 : quantizing) *
+                              (target.queuesLoads ? speeds.issueCycles : 1);
   double perRow = speeds.rowCycles + (s.shareQuery ? once + exchanging
                                                    : once * (s.groupProducts ? 1 : s.tokenWaves()));
   double cycles = s.perUnit * (streaming + std::ceil(batch / places) * s.rows * perRow) *
@@ -245,6 +263,8 @@ double modelCycles(const DecodePlan &plan) {
   cycles *= s.transposed && !s.pending ? 1.02 : 1;
   // A late commit holds each slot for longer.
   cycles *= s.lateCommit && s.slots < 4 ? 1.04 : 1;
+  // One stage drains at every tile.
+  cycles *= s.stages == 1 ? 1.25 : 1;
   // Where waits are counted, two slots drain at every tile, and staged loads are slow to start.
   return s.stages                             ? cycles + speeds.latencyCycles / 2
          : target.queuesLoads && s.slots == 2 ? 4 * cycles

@@ -18,6 +18,9 @@ double modelCycles(const DecodePlan &plan);
 /// The blocks of rows of a usual run. A kernel for many query tokens seldom gets them all.
 int usualBlocks(const DecodePlan &plan);
 
+/// The tiles that one workgroup gets, by the spec's hints.
+double tilesOfRange(const DecodePlan &plan);
+
 } // namespace mla
 
 #endif // MLA_TUNING_COSTMODEL_H

@@ -123,7 +123,7 @@ void sizePipe(DecodePlan &plan) {
   // Each role holds a tile while it works, and so does a producer that has to gather its rows.
   int held = 1 + (s.scoreWaves || plan.producerWaves() > 1) + s.lateCommit;
   s.slots = s.stages ? 2 : std::min(wanted + held, mostSlots);
-  s.stages = s.stages ? std::min(wanted, mostStages) : 0;
+  s.stages = s.stages ? std::min(wanted, s.rows > 2 * fewestRows ? 2 : mostStages) : 0;
   while (s.stages > 1 && spareRegisters(plan) < 0)
     --s.stages;
   while (s.slots > 2 && operandBytes(plan) >= plan.target->sharedBytesFor(s.perUnit))
@@ -143,6 +143,30 @@ void sizeMerge(DecodePlan &plan) {
       std::clamp(ceilPowerOfTwo(parts), plan.target->hasOneL2 ? Schedule().mergeParts : 4, 64);
 }
 
+/// The fields that matter where the waves that multiply also queue the loads, and stall on them.
+void fitToQueues(DecodePlan &plan) {
+  Schedule &s = plan.schedule;
+  TokenCost cost = modelToken(plan);
+  double busy = cost.matrix + cost.shared + cost.issue;
+  // It saves instructions, but nothing overlaps then. That is free while memory sets the pace.
+  s.batchReads = busy < cost.memory;
+  // The memory path holds about one large tile, and runs dry during long arithmetic.
+  constexpr int largeTile = 24 << 10;
+  s.bursts = !s.stages && slotBytes(plan) > largeTile && busy > cost.memory * 2 / 3 ? 2 : 1;
+  // Other blocks of rows and other queries find in the caches what one has read.
+  s.nontemporal = usualBlocks(plan) == 1 && plan.spec.indexing != Indexing::Sparse;
+  s.sequenceCost = s.rows > fewestRows ? 2 * s.rows / s.tokens : 0;
+}
+
+/// No tile is used before the first ones have all been asked for, which a short range feels.
+void shortenPipe(DecodePlan &plan) {
+  constexpr double share = 1. / 16;
+  Schedule &s = plan.schedule;
+  int ahead = std::max<int>(std::min(std::ceil(tilesOfRange(plan) * share), 16.), 2);
+  s.slots = std::min(s.slots, ahead + 1);
+  s.stages = std::min(s.stages, ahead);
+}
+
 /// Sorted by their modelled time, with those that would spill last.
 std::vector<DecodePlan> rankedPlans(const KernelSpec &spec) {
   const TargetInfo &target = *findTarget(spec.target);
@@ -158,18 +182,21 @@ std::vector<DecodePlan> rankedPlans(const KernelSpec &spec) {
     if (!plan.check().empty())
       continue;
     sizePipe(plan);
-    // It saves instructions, but nothing overlaps then. That is free while memory sets the pace.
-    TokenCost cost = modelToken(plan);
-    plan.schedule.batchReads =
-        target.queuesLoads && cost.matrix + cost.shared + cost.issue < cost.memory;
+    if (target.queuesLoads)
+      fitToQueues(plan);
     sizeMerge(plan);
     plan.schedule.apply(spec.schedule);
+    double cycles = modelCycles(plan);
+    if (target.queuesLoads) {
+      shortenPipe(plan);
+      plan.schedule.apply(spec.schedule);
+    }
     // Given fields may leave only schedules that are too large, and then the allocator says so.
     bool isTooLarge = operandBytes(plan) >= target.sharedBytesFor(each.perUnit);
     if (!isTooLarge || !spec.schedule.empty())
-      ranked.emplace(std::tuple(isTooLarge, std::max(-spareRegisters(plan), 0), modelCycles(plan),
-                                plan.schedule.str()),
-                     plan);
+      ranked.emplace(
+          std::tuple(isTooLarge, std::max(-spareRegisters(plan), 0), cycles, plan.schedule.str()),
+          plan);
   }
   auto plans = std::views::values(ranked);
   return {plans.begin(), plans.end()};

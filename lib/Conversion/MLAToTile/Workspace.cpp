@@ -14,6 +14,12 @@ constexpr int scaleBlock = 64, largestNarrow = 32767;
 constexpr double roundingShift = (3 << 22) + (1 << 15);
 constexpr int roundingBits = 0x4b400000;
 
+/// If all help, each reads as much as it wrote, and should have all of that in flight at once.
+int readAtOnce(const Decode &decode, int waves) {
+  constexpr int inFlight = 64;
+  return std::min(decode.valueShape().size(), waves * decode.target->waveSize * inFlight);
+}
+
 } // namespace
 
 Workspace::Workspace(tile::Builder &b, const Decode &decode)
@@ -31,7 +37,10 @@ Workspace::Workspace(tile::Builder &b, const Decode &decode)
   Layout layout = decode.valueProduct().layouts()[2];
   // Moving f32 about would take a second set of registers.
   int enough = decode.schedule.narrowParts || decode.schedule.transposed ? 4 : 2;
-  if (Bases all = powers(1, tileFor(decode.schedule.mergeParts).cols);
+  // Both launches must agree on it, whatever their waves.
+  int waves = std::min(decode.schedule.waves, decode.target->queuesLoads ? 4 : INT_MAX);
+  if (Bases all =
+          powers(1, std::min(columns, readAtOnce(decode, waves) / decode.schedule.mergeParts));
       layout.run(all, enough) < enough) {
     order = without(all, without(all, layout.reg));
     order.resize(std::min<size_t>(order.size(), log2Of(vectorBits / bitsOf(element))));
@@ -41,15 +50,16 @@ Workspace::Workspace(tile::Builder &b, const Decode &decode)
 }
 
 Expr Workspace::lineOf(Expr workgroup) const {
+  // With one argument fewer, all of a second launch's are preloaded.
+  if (decode.schedule.preload && decode.rowBlocks() == 1)
+    return advance(base, workgroup.toI64() * stride);
   Expr row = b.workgroupId(1);
   return advance(base, (row * workgroupCount(b) + workgroup).toI64() * stride);
 }
 
-/// If all help, each reads as much as it wrote, and should have all of that in flight at once.
 MergeTile Workspace::tileFor(int parts) const {
-  constexpr int inFlight = 64;
   Shape whole = decode.valueShape();
-  int each = std::min(whole.size(), threadsOf(b.kernel).count() * inFlight) / parts;
+  int each = readAtOnce(decode, 1 << threadsOf(b.kernel).waveBits) / parts;
   return {std::max(each / whole.cols, 1), parts, std::min(each, whole.cols),
           vectorBits / bitsOf(element)};
 }

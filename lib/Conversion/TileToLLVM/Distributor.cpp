@@ -167,18 +167,25 @@ void Distributor::setThread(Expr threadId) {
 
 LogicalResult Distributor::visit(Block &block) {
   llvm::SaveAndRestore ownThread(thread), ownLane(lane), ownWave(wave);
-  // A role has no registers to carry the addresses of other code through a loop.
-  bool forgets = units && block.getTerminator()->getParentOfType<RoleOp>() &&
-                 !block.getOps<scf::ForOp>().empty();
+  // A role has no registers to carry the addresses of other code through a loop. Nor, on a chip
+  // without such roles, has a loop of products within another.
+  Operation *parent = block.getParentOp();
+  bool forgets = !block.getOps<scf::ForOp>().empty() &&
+                 (units ? block.getTerminator()->getParentOfType<RoleOp>() != nullptr
+                        : isa<scf::ForOp>(parent) && holds<MmaOp>(parent));
+  auto forget = [&] {
+    setThread(units ? units->freshThreadId() - firstThread
+                    : (thread + backend->laneZero()) & (threadsOf(&block.front()).count() - 1));
+  };
   if (forgets)
-    setThread(units->freshThreadId() - firstThread);
+    forget();
   for (Operation &op : block.without_terminator()) {
     b.setLoc(op.getLoc());
     if (failed(visit(&op)))
       return failure();
     if (!forgets || !isa<scf::ForOp>(op))
       continue;
-    setThread(units->freshThreadId() - firstThread);
+    forget();
     for (IotaOp iota : block.getOps<IotaOp>())
       if (iota->isBeforeInBlock(&op) && values.erase(iota))
         visitIota(iota);

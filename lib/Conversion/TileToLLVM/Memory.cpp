@@ -253,11 +253,12 @@ Expr Distributor::slotOffset(const View &view) {
 /// Lanes fill a slot in the order of its addresses, as some chips require. So the swizzle is
 /// applied to the columns that they read.
 void Distributor::visitCopy(AsyncCopyOp op) {
-  SharedType type = op.getBuffer().getType();
   View view = View::of(op.getBuffer());
+  auto type = cast<SharedType>(view.root.getType());
   SharedLayout shared = sharedLayoutOf(view);
   CopyPlan plan = CopyPlan::of(op);
-  int bits = bitsOf(type);
+  Shape part = shapeOf(op.getBuffer());
+  int bits = bitsOf(type), cols = shapeOf(type).cols;
   auto belongsAt = [&](int place) { return shared.offsetAt(shared.unswizzled(place)); };
   auto bytesTo = [&](int place) { return shared.unswizzled(place) * bits / 8; };
   Expr slot = slotAddress(view);
@@ -268,6 +269,8 @@ void Distributor::visitCopy(AsyncCopyOp op) {
     GlobalAddresses addresses(*this, op, type, plan.layout, belongsAt);
     for (int i = 0; i < 1 << repeats.size(); ++i) {
       int offset = combine(repeats, i);
+      if (int apart = offset ^ view.origin; apart / cols >= part.rows || apart % cols >= part.cols)
+        continue;
       GlobalAddresses::Place place = backend->masksCopies(bitsOf(op.getOffsets()))
                                          ? addresses.at(belongsAt(offset))
                                          : addresses.forReading(belongsAt(offset));

@@ -64,7 +64,9 @@ public:
     return axis ? b.value<ROCDL::BlockIdYOp>(i32) : b.value<ROCDL::BlockIdXOp>(i32);
   }
   Expr uniform(Expr word) override { return b.value<ROCDL::ReadfirstlaneOp>(i32, word); }
-  Expr laneZero() override { return assembly(b, "v_mov_b32 $0, 0", "=v", i32, {}); }
+  Expr laneZero() override {
+    return assembly(b, "v_mov_b32 $0, 0", "=v", i32, {}, /*isOrdered=*/true);
+  }
 
   Expr shuffleXor(Expr word, int mask) override {
     if (mask == 1 || mask == 2 || mask == 8)

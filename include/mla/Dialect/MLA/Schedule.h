@@ -19,6 +19,7 @@
   X(rows, "rows", 16, 16, 128, true, "rows (queries x heads) of a workgroup") \
   X(tokens, "tokens", 32, 16, 128, true, "tokens in a tile") \
   X(slots, "slots", 3, 2, 16, false, "tiles in the pipe from the cache (pipeline stages)") \
+  X(bursts, "bursts", 1, 1, 2, false, "places in the loop at which the copies to a slot start, where the waves that multiply also copy") \
   X(stages, "stages", 0, 0, 8, false, "tiles that wait in registers, in place of slots") \
   X(rowWaves, "row_waves", 1, 1, 8, true, "groups of waves that split the rows") \
   X(channelWaves, "channel_waves", 1, 1, 4, true, "waves that split QK's sum over channels") \

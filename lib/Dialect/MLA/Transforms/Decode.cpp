@@ -16,7 +16,8 @@ FailureOr<Schedule> requireSchedule(func::FuncOp kernel) {
   auto attr = kernel->getAttrOfType<ScheduleAttr>(scheduleAttrName);
   if (!attr)
     return kernel.emitOpError("needs an '") << scheduleAttrName << "'; mla-select-schedule sets it";
-  if (threadsOf(kernel).waveBits != log2Of(attr.getValue().waves))
+  if (!launchValue(kernel, "second") &&
+      (threadsOf(kernel).waveBits != log2Of(attr.getValue().waves)))
     return kernel.emitOpError("has other '") << wavesAttrName << "' than its schedule";
   return attr.getValue();
 }

@@ -25,13 +25,20 @@ void makeOnSplits(tile::Builder &b, Value problem, ValueRange splits) {
 }
 
 /// Adds the kernel that merges what the problem's own has published.
-void addSecondLaunch(ProblemOp problem) {
+void addSecondLaunch(const Decode &decode) {
+  ProblemOp problem = decode.problem;
   auto first = problem->getParentOfType<func::FuncOp>();
   func::FuncOp kernel = first.cloneWithoutRegions();
   first->getBlock()->getOperations().insertAfter(first->getIterator(), kernel);
   kernel.setName((first.getName() + "_reduce").str());
   setLaunchValue(kernel, "second", 1);
   tile::Builder b(kernel);
+  // It needs few registers, so where waves issue slowly, more of them read many rows at once.
+  if (constexpr int rowsOfWave = 4, mostWaves = 16;
+      decode.target->speeds.issueCycles >= simdsPerUnit)
+    kernel->setAttr(wavesAttrName,
+                    b.getI32IntegerAttr(std::min(decode.schedule.rows / rowsOfWave, mostWaves)));
+  kernel->setAttr(digestAttrName, digestOf(kernel));
   b.setInsertionPointToStart(kernel.addEntryBlock());
   IRMapping map;
   map.map(first.getArguments(), kernel.getArguments());
@@ -146,7 +153,7 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
   if (meets)
     return makeOnSplits<MergeOp>(b, problem, splits());
   makeOnSplits<StoreSplitsOp>(b, problem, splits());
-  addSecondLaunch(decode.problem);
+  addSecondLaunch(decode);
 }
 
 struct SplitKV : impl::SplitKVBase<SplitKV> {

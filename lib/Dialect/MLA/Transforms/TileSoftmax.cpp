@@ -69,6 +69,8 @@ public:
                                [&](Expr tile, const Exprs &now) { return step(walk, tile, now); });
       loop->setAttr(slotsAttrName,
                     b.getI32IntegerAttr(schedule.stages ? schedule.stages + 1 : schedule.slots));
+      if (schedule.bursts > 1 && !schedule.producer)
+        loop->setAttr("tile.bursts", b.getI32IntegerAttr(schedule.bursts));
       if (isAlone)
         loop->setAttr(nonEmptyAttrName, b.getUnitAttr());
       else

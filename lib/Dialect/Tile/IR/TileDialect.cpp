@@ -87,6 +87,7 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation *op, NamedAttribut
                     isa<RoleAttr>(value))
           .Case(slotsAttrName, isLoop && isNumber(value))
           .Case(nonEmptyAttrName, isLoop && isa<UnitAttr>(value))
+          .Case("tile.bursts", isLoop && isNumber(value))
           .Case("tile.expect", isa<scf::IfOp>(op) && isa<BoolAttr>(value))
           .Default(std::nullopt);
   if (!fits)
@@ -378,9 +379,13 @@ CopyPlan CopyPlan::of(FetchOp op) {
 }
 
 CopyPlan CopyPlan::of(AsyncCopyOp op) {
-  auto acquire = op.getBuffer().getDefiningOp<AcquireOp>();
+  Value root = View::of(op.getBuffer()).root;
+  auto acquire = root.getDefiningOp<AcquireOp>();
   auto pipe = acquire ? acquire.getPipe().getDefiningOp<PipeOp>() : nullptr;
-  return planCopy(op, op.getBuffer().getType(), op.getAlignment(), pipe && pipe.getStaged());
+  CopyPlan plan =
+      planCopy(op, cast<SharedType>(root.getType()), op.getAlignment(), pipe && pipe.getStaged());
+  plan.instructions /= shapeOf(root).size() / shapeOf(op.getBuffer()).size();
+  return plan;
 }
 
 } // namespace mla::tile

@@ -327,9 +327,13 @@ LogicalResult StoreOp::verify() { return verifyAddress(*this, getValue().getType
 LogicalResult FetchOp::verify() { return verifyRowCopy(*this, getType()); }
 
 LogicalResult AsyncCopyOp::verify() {
-  if (getBuffer().getDefiningOp<SubviewOp>())
-    return emitOpError("expected a whole slot");
-  return verifyRowCopy(*this, getBuffer().getType());
+  auto slot = cast<SharedType>(View::of(getBuffer()).root.getType());
+  Shape whole = shapeOf(slot), part = shapeOf(getBuffer());
+  if (part != whole && (!findTargetOf(*this) || CopyPlan::of(*this).instructions == 0 ||
+                        part.cols < SharedLayout::panelColumns(whole, bitsOf(slot)) ||
+                        !CopyPlan::of(*this).layout.splitsInRegisters(whole, part)))
+    return emitOpError("expected a whole slot, or a part that some of its copy instructions fill");
+  return verifyRowCopy(*this, slot);
 }
 
 LogicalResult AllocOp::verify() {

@@ -351,7 +351,7 @@ private:
           demand(op, CopyPlan::of(fetch).layout, shapeOf(fetch.getType()), op);
         })
         .Case([&](AsyncCopyOp copy) {
-          demand(op, CopyPlan::of(copy).layout, shapeOf(copy.getBuffer()), op);
+          demand(op, CopyPlan::of(copy).layout, shapeOf(View::of(copy.getBuffer()).root), op);
         })
         .Case([&](scf::ForOp loop) {
           match(op->getOpOperands().drop_front(loop.getNumControlOperands()), op->getResults(), op);

@@ -107,6 +107,7 @@ public:
     if (outer)
       finishOuter(count);
     inner->removeAttr(slotsAttrName);
+    inner->removeAttr("tile.bursts");
     tidy();
     return success();
   }
@@ -123,6 +124,10 @@ private:
   SmallVector<LookaheadOp> lookaheads;
 
   scf::ForOp nest() const { return outer ? outer : inner; }
+
+  bool readsVectors() const {
+    return llvm::any_of(indices, [](Value each) { return isTile(each.getType()); });
+  }
 
   LogicalResult analyze() {
     if (inner->hasAttr(nonEmptyAttrName))
@@ -170,7 +175,7 @@ private:
 
   /// Takes the first steps. Gives the enclosing loop's early loads, and then the cursor.
   Exprs prologue(Cursor &cursor) {
-    auto start = [&] {
+    auto fill = [&] {
       cursor.ahead = b.i32(distance);
       cursor.outer = outer ? b(outer.getLowerBound()) : b.i32(0);
       // All reads go before the first copy, since they would otherwise queue behind it.
@@ -191,7 +196,7 @@ private:
       all.append(cursor.flatten());
       return all;
     };
-    return unusedUnless(b(nest().getLowerBound()) < b(nest().getUpperBound()), start, [&] {
+    return unusedUnless(b(nest().getLowerBound()) < b(nest().getUpperBound()), fill, [&] {
       for (Value pipe : pipes)
         for (int i = 0; i < distance; ++i)
           acquire(pipe), b.make<CommitOp>(pipe);
@@ -221,20 +226,22 @@ private:
     return alerts;
   }
 
+  /// Starts the cursor's copies into `buffers`.
+  Cursor start(const Cursor &cursor, ValueRange buffers, const IRMapping &map, bool advances) {
+    // Vector loads and copies may return in one order. Loads that go first can be awaited
+    // without awaiting the copies.
+    Cursor next = advances && readsVectors() ? advance(cursor) : cursor;
+    copy(groups.front(), buffers, map);
+    if (advances && !readsVectors())
+      next = advance(cursor);
+    next.alerts = alertsAfter(cursor, map);
+    return next;
+  }
+
   Cursor step(const Cursor &cursor, bool advances = true) {
     ValueRange buffers = acquire(pipes.front());
-    Cursor after = ifLive(cursor, [&] {
-      IRMapping map = addressesAt(cursor);
-      // Vector loads and copies may return in one order. Loads that go first can be awaited
-      // without awaiting the copies.
-      bool readsVectors = llvm::any_of(indices, [](Value each) { return isTile(each.getType()); });
-      Cursor next = advances && readsVectors ? advance(cursor) : cursor;
-      copy(groups.front(), buffers, map);
-      if (advances && !readsVectors)
-        next = advance(cursor);
-      next.alerts = alertsAfter(cursor, map);
-      return next;
-    });
+    Cursor after =
+        ifLive(cursor, [&] { return start(cursor, buffers, addressesAt(cursor), advances); });
     b.make<CommitOp>(pipes.front());
     return after;
   }
@@ -248,9 +255,47 @@ private:
     b.make<ReleaseOp>(pipe);
   }
 
+  /// The half of the first fetch's tile that each of two bursts copies. It is empty for one
+  /// burst, as where a wait for vectors of indices would have to cover a late one.
+  std::optional<Shape> burstShape() {
+    auto bursts = inner->getAttrOfType<IntegerAttr>("tile.bursts");
+    if (!bursts || bursts.getInt() < 2 || readsVectors() ||
+        llvm::any_of(groups.front(), [](FetchOp each) { return CopyPlan::of(each).bytes == 0; }))
+      return {};
+    FetchOp fetch = groups.front().front();
+    Shape whole = shapeOf(fetch);
+    for (Shape half : {Shape{whole.rows / 2, whole.cols}, Shape{whole.rows, whole.cols / 2}})
+      if (half.size() > 0 && half.cols >= SharedLayout::panelColumns(whole, bitsOf(fetch)) &&
+          CopyPlan::of(fetch).layout.splitsInRegisters(whole, half))
+        return half;
+    return {};
+  }
+
+  /// A wave stalls while the memory path is full. So half of a tile may wait until the last branch
+  /// of the body, by when the path has made room.
   Cursor iterate(const Cursor &cursor) {
+    auto branches = llvm::to_vector(inner.getOps<scf::IfOp>());
     receive(groups.front(), pipes.front(), cursor.ahead);
-    return step(cursor);
+    std::optional<Shape> half = burstShape();
+    if (!half || branches.empty())
+      return step(cursor);
+
+    SmallVector<Value> buffers = acquire(pipes.front());
+    Value slot = buffers.front();
+    auto halfAt = [&](int row, int column) {
+      auto type = SharedType::get(tileType(*half, elementOf(slot)));
+      return Value(b.make<SubviewOp>(type, slot, row, column));
+    };
+    buffers.front() = halfAt(0, 0);
+    IRMapping map = addressesAt(cursor);
+    Cursor after = ifLive(cursor, [&] { return start(cursor, buffers, map, /*advances=*/true); });
+    b.setInsertionPointAfter(branches.back());
+    Value rest = halfAt(shapeOf(slot).rows - half->rows, shapeOf(slot).cols - half->cols);
+    // Asking in other words takes fewer instructions than keeping the first answer.
+    b.when(cursor.ahead >= distance, [&] { copy(groups.front(), rest, map); });
+    expect(&*std::prev(b.getInsertionPoint()), true);
+    b.make<CommitOp>(pipes.front());
+    return after;
   }
 
   Exprs stageAll(const Cursor &cursor) {
@@ -289,12 +334,12 @@ private:
       awaitEarlyLoads();
       return loaded;
     };
-    auto carried = outer.getRegionIterArgs().drop_back(cursorSize).take_back(earlyLoads.size());
-    Exprs next = b.branch(index < b(outer.getUpperBound()), load, [&] { return b.all(carried); });
+    Exprs next = unusedUnless(index < b(outer.getUpperBound()), load, [] {});
     next.append(b.all(inner.getResults().take_back(cursorSize)));
     yieldLast(outer, valuesOf(next));
-    for (auto [early, argument] : llvm::zip(earlyLoads, carried))
-      early.replaceAllUsesWith(argument);
+    for (auto [early, carried] :
+         llvm::zip(earlyLoads, outer.getRegionIterArgs().take_back(next.size())))
+      early.replaceAllUsesWith(carried);
   }
 
   /// Of the loop's own reads of the indices, those that are left serve rare branches.
@@ -402,10 +447,10 @@ private:
     return map;
   }
 
-  /// Tells which way the branch that gives `result` usually goes, so that what the other needs
+  /// Tells which way a branch usually goes, so that what the other needs
   /// does not take the registers of what every iteration does.
-  void expect(Value result, bool condition) {
-    result.getDefiningOp()->setAttr("tile.expect", b.getBoolAttr(condition));
+  void expect(Operation *branch, bool condition) {
+    branch->setAttr("tile.expect", b.getBoolAttr(condition));
   }
 
   Expr isLive(const Cursor &cursor) const { return equal(cursor.ahead, distance); }
@@ -414,7 +459,7 @@ private:
   Cursor ifLive(const Cursor &cursor, function_ref<Cursor()> change) {
     Cursor next = cursor.with(b.branch(
         isLive(cursor), [&] { return change().flatten(); }, [&] { return cursor.flatten(); }));
-    expect(next.ahead, true);
+    expect(next.ahead.getDefiningOp(), true);
     next.ahead = next.ahead - 1;
     return next;
   }
@@ -438,7 +483,7 @@ private:
           [&] { return cursor.flatten(); });
     };
     next = cursor.with(b.branch(next.inner >= cursor.end, leave, [&] { return next.flatten(); }));
-    expect(next.ahead, false);
+    expect(next.ahead.getDefiningOp(), false);
     readIndices(next);
     return next;
   }

@@ -206,3 +206,30 @@ func.func @f(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32)
   }
   return
 }
+
+// -----
+
+// In two bursts, the second half of a slot is copied after the last branch, and committed then.
+// CHECK-LABEL: @bursts
+// CHECK: scf.for
+// CHECK:   %[[FREE:.+]] = tile.acquire
+// CHECK:   %[[FIRST:.+]] = tile.subview %[[FREE]][0, 0]
+// CHECK:   tile.async_copy {{.+}} to %[[FIRST]]
+// CHECK:   {tile.expect = true}
+// CHECK:   tile.store
+// CHECK:   %[[SECOND:.+]] = tile.subview %[[FREE]][16, 0]
+// CHECK:   tile.async_copy {{.+}} to %[[SECOND]]
+// CHECK:   tile.commit
+func.func @bursts(%p: !llvm.ptr<1>, %from: i32, %to: i32, %by: i32, %stores: i1)
+    attributes {tile.target = #tile.target<"gfx950">, tile.waves = 1 : i32} {
+  %rows = tile.iota : tensor<32x1xi32>
+  scf.for %i = %from to %to step %by : i32 {
+    %at = llvm.getelementptr %p[%i] : (!llvm.ptr<1>, i32) -> !llvm.ptr<1>, i8
+    %slot = tile.fetch %at[%rows : tensor<32x1xi32>] -> !tile.shared<tensor<32x64xf16>>
+    %t = tile.local_load %slot : !tile.shared<tensor<32x64xf16>> -> tensor<32x64xf16>
+    scf.if %stores {
+      tile.store %t : tensor<32x64xf16> to %p[%rows : tensor<32x1xi32>]
+    }
+  } {tile.bursts = 2 : i32}
+  return
+}
