@@ -21,8 +21,8 @@ from simkit.aiter import Decoder
 from simkit.aiter_plan import EVEN_DEAL
 from simkit.cli import make_parser, open_simulator, print_header, print_row
 from simkit.hip import COMPUTE_UNITS, DIVISORS
-from simkit.runs import Run, choose_divisor
-from simkit.sides import MOST_WORK, Shape, Sides
+from simkit.runs import Run
+from simkit.sides import Shape, Sides
 
 Results = dict[Shape, tuple[Run, Run]]
 SHAPES = [(batch, length) for batch in (4, 32, 64, 256) for length in (1024, 8192)]
@@ -65,7 +65,7 @@ def print_times(sides: Sides, shapes: list[Shape], whole_chip: bool) -> Results:
     results: Results = {}
     for shape in shapes:
         batch, length = shape
-        divisor = 1 if whole_chip else choose_divisor(sides.arch, batch, length, MOST_WORK // sides.heads)
+        divisor = 1 if whole_chip else sides.sample([length] * batch)[1]
         ours = sides.mlac(sides.schedule(shape), [length] * (batch // divisor), divisor)
         theirs = sides.best_of_aiter(shape, divisor)
         results[shape] = ours, theirs

@@ -13,7 +13,15 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from simkit.cli import make_parser, open_simulator, print_header, print_row
-from simkit.goals import INSTRUCTION_GOALS, LEADERBOARD_LEAD, Count, count_calls, count_goals, count_wide_loads
+from simkit.goals import (
+    INSTRUCTION_GOALS,
+    LEADERBOARD_LEAD,
+    WIDE_CASES,
+    Count,
+    count_calls,
+    count_goals,
+    count_wide_loads,
+)
 from simkit.hip import COMPUTE_UNITS
 from simkit.sides import Sides
 from simkit.work import GROUPS, compare
@@ -69,8 +77,7 @@ def main() -> int:
             counts += print_counts("gfx950, 16 heads", columns)
             counts += print_counts("gfx950, whole calls", {"fp8, accurate": count_calls(build, schedule)})
         elif "counts" in parts:
-            cases = ("fp8_fnuz", "accurate"), ("fp8_fnuz", "fast"), ("bf16", "accurate")
-            columns = {", ".join(case): count_wide_loads(build, *case, schedule) for case in cases}
+            columns = {", ".join(case): count_wide_loads(build, *case, schedule) for case in WIDE_CASES}
             counts += print_counts("gfx942, 128 heads", columns)
         sides = Sides(simulator, build, arguments.aiter, arch, "bf16", 16, "accurate", 64, schedule)
         for group in GROUPS:

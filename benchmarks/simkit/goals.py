@@ -22,6 +22,7 @@ INSTRUCTION_GOALS = {
 }
 # Wave instructions a token of a whole fp8 call, by batch and length.
 CALL_GOALS = {(4, 8192): 50, (64, 1024): 30}
+WIDE_CASES = [("fp8_fnuz", "accurate"), ("fp8_fnuz", "fast"), ("bf16", "accurate")]
 # AITER's modelled time over mlac's, as a geometric mean.
 LEADERBOARD_LEAD = 1.25
 

@@ -21,6 +21,7 @@ Shape = tuple[int, int]
 MOST_TOKENS_FOR_WIDE_Q = 1 << 16
 # Tokens × rows of Q above which `sample` scales a batch down.
 MOST_WORK = 1 << 19
+DIES, WORKGROUP_ROWS = 8, 64
 # The stand-in for AITER's reduce holds twice as many.
 MOST_SPLITS = 256
 
@@ -53,6 +54,10 @@ class Sides:
         """The lengths for both sides to run, and what the chip is divided by."""
         mean = sum(lengths) // len(lengths)
         divisor = choose_divisor(self.arch, len(lengths), mean, MOST_WORK // (max(self.heads, 16) * self.queries))
+        # On the whole chip, the workgroups that read the same tokens for other rows share a die.
+        blocks = -(-self.heads * self.queries // WORKGROUP_ROWS)
+        while blocks > 1 and divisor > 1 and COMPUTE_UNITS[self.arch] // divisor < DIES * blocks:
+            divisor //= 2
         return sample_lengths(lengths, divisor), divisor
 
     def for_sparse_aiter(self) -> Sides:

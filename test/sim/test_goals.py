@@ -1,12 +1,12 @@
-"""Guards the counts that bound a decode's time on AMD. benchmarks/sim_goals.py prints those of gfx950."""
+"""Guards the counts that bound a decode's time on AMD. benchmarks/sim_goals.py prints them."""
 
 import pytest
-from simkit.goals import INSTRUCTION_GOALS, count_goals
+from simkit.goals import INSTRUCTION_GOALS, WIDE_CASES, count_goals, count_wide_loads
 from simkit.hip import COMPUTE_UNITS, DIVISORS
 from simkit.runs import choose_schedule, divide_schedule, run_mlac
 
 # The instructions for each further token, and the KiB in flight, of AITER's best kernel with the same arithmetic.
-# benchmarks/sim_compare.py --summary counts them. At 128 heads only instructions have a goal.
+# benchmarks/sim_compare.py --summary counts them.
 AITER = {
     ("gfx942", "fp8_fnuz", "fast", 16): (21.5, 25),
     ("gfx942", "bf16", "accurate", 16): (26.5, 52),
@@ -20,6 +20,12 @@ AITER = {
 @pytest.mark.parametrize("case", INSTRUCTION_GOALS, ids="-".join)
 def test_each_count_meets_its_goal(tools, case):
     counts = count_goals(tools.parent, *case)
+    assert {name: count for name, count in counts.items() if not count.is_met} == {}
+
+
+@pytest.mark.parametrize("case", WIDE_CASES, ids="-".join)
+def test_loads_stay_in_flight_at_128_heads_on_gfx942(tools, case):
+    counts = count_wide_loads(tools.parent, *case)
     assert {name: count for name, count in counts.items() if not count.is_met} == {}
 
 

@@ -70,7 +70,7 @@ def is_clean_and_right(report):
     return report["hazard_list"] == [] and report["error"]["within_contract"]
 
 
-@on(CASES + FENCED)
+@on([*CASES, *FENCED, ("gfx950", "fp8", "tokens=64,bursts=2"), ("gfx950", "bf16", "tokens=32,bursts=2")])
 def test_twenty_seeds_are_clean_and_right(decode):
     for seed in range(20):
         assert is_clean_and_right(decode.run(seed=seed)), seed
