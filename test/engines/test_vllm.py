@@ -21,11 +21,14 @@ from vllm.model_executor.layers.attention.mla_attention import MLAAttention
 from vllm.model_executor.layers.linear import ColumnParallelLinear
 from vllm.model_executor.models import deepseek_v2
 from vllm.models.deepseek_v4.nvidia.flashmla import DeepseekV4FlashMLAAttention
+from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.backends.mla import sparse_swa
 from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
+
+import mlac
 
 PARSER = EngineArgs.add_cli_args(FlexibleArgumentParser())
 DRAFTS = ["--speculative-config", json.dumps({"method": "ngram", "num_speculative_tokens": problems.DRAFTED})]
@@ -185,6 +188,27 @@ def test_sparse(shape, flags):
         assert check_layer(config, shape, sparse=True) == ["append", "decode"]
 
 
+def test_rocm_sparse_layer_takes_mlac_and_keeps_q_in_16_bits():
+    from vllm.models.deepseek_v32.amd.rocm import DeepseekV32MLAAttention
+
+    with engine(problems.DEEPSEEK_V32, "--kv-cache-dtype", "fp8") as config, loading():
+        layer = DeepseekV32MLAAttention(config, config.model_config.hf_config, "layers.0", ints([[0] * problems.TOP_K]))
+    assert layer.get_attn_backend().get_name() == "MLAC_SPARSE"
+    assert isinstance(layer._build_q_for_attn(randn(1, HEADS, 512), randn(1, HEADS, 64), 1), tuple)
+
+
+@pytest.mark.skipif(problems.HAS_GPU, reason="runs on the simulator")
+@pytest.mark.parametrize(("sparse", "cache"), [(False, "fp8"), (True, "fp8_ds_mla")])
+def test_fp8_on_gfx942(sparse, cache, monkeypatch, request):
+    mlac.use_simulator("gfx942")
+    request.addfinalizer(mlac.use_simulator)
+    monkeypatch.setattr(problems, "FP8", torch.float8_e4m3fnuz)
+    monkeypatch.setattr(type(current_platform), "is_fp8_fnuz", lambda _: True)
+    monkeypatch.setattr(type(current_platform), "fp8_dtype", lambda _: problems.FP8)
+    with engine(problems.DEEPSEEK_V32 if sparse else problems.DEEPSEEK_V3, "--kv-cache-dtype", cache) as config:
+        check_layer(config, ONE_TOKEN, sparse=sparse)
+
+
 def context_parallel_rank(rank, shape, sparse, flags):
     flags = ["--tensor-parallel-size", "2", "--decode-context-parallel-size", "2", *flags]
     with engine(problems.DEEPSEEK_V32 if sparse else problems.DEEPSEEK_V3, *flags, rank=rank) as config:
@@ -205,9 +229,20 @@ def test_context_parallelism(on_two_ranks, shape, sparse, flags):
     on_two_ranks(context_parallel_rank, shape, sparse, flags)
 
 
-@pytest.mark.parametrize(("shape", "flags"), [(ONE_TOKEN, []), (RAGGED, DRAFTS)], ids=["one token", "ragged drafts"])
+@pytest.mark.parametrize(
+    ("shape", "flags", "rocm"),
+    [(ONE_TOKEN, [], False), (RAGGED, DRAFTS, False), (RAGGED, DRAFTS, True)],
+    ids=["one token", "ragged drafts", "ROCm's layer"],
+)
 @pytest.mark.parametrize(("index", "ratio"), enumerate([1, 4, 128]))
-def test_v4(index, ratio, shape, flags, monkeypatch):
+def test_v4(index, ratio, shape, flags, rocm, monkeypatch):
+    kind = DeepseekV4FlashMLAAttention
+    if rocm:
+        with mock.patch.object(torch.cuda, "get_device_properties", lambda _: mock.Mock(gcnArchName="gfx950")):
+            from vllm.models.deepseek_v4.amd import rocm as module
+
+        kind, unrotate = module.DeepseekV4ROCMAiterMLAAttention, mock.Mock()
+        monkeypatch.setattr(module, "rocm_inverse_rope_rows_", unrotate)
     # The builder makes an empty schedule for FlashMLA.
     monkeypatch.setattr(sparse_swa, "get_mla_metadata", lambda: (None, None))
     shape = {**shape, "lengths": (400, *shape["lengths"][1:])}
@@ -215,7 +250,7 @@ def test_v4(index, ratio, shape, flags, monkeypatch):
     chosen = far.choose(4, 512)
     with engine(problems.DEEPSEEK_V4, *flags, "--block-size", "256") as config:
         with loading():
-            layer = DeepseekV4FlashMLAAttention(config, f"layers.{index}.attn", topk_indices_buffer=ints(chosen))
+            layer = kind(config, f"layers.{index}.attn", topk_indices_buffer=ints(chosen))
         layer.attn_sink[:HEADS] = torch.randn(HEADS) + 5
         metadata, keys = {}, []
         for cache, batch in [(layer.swa_cache_layer, near), (layer, far)][: 1 + (ratio > 1)]:
@@ -236,6 +271,8 @@ def test_v4(index, ratio, shape, flags, monkeypatch):
         expected.append(problems.attend(q[token, :HEADS], torch.cat(seen), 512**-0.5, layer.attn_sink[:HEADS]))
     assert_near(out[:, :HEADS], expected, 0.004)
     assert ran == ["decode"]
+    if rocm:
+        assert len(unrotate.call_args.args[0]) == len(q), "the layer must undo every row's rotation"
 
 
 @pytest.mark.parametrize("heads", [HEADS, 128] if problems.HAS_GPU else [HEADS])
@@ -272,6 +309,7 @@ def test_model_generates_the_references_logits(heads):
     ("model", "flags", "message"),
     [
         (problems.LLAMA, [], "does not serve LlamaForCausalLM, which does not run multi-head latent attention"),
+        (problems.DEEPSEEK_V4, ["-tp", "2", "-dcp", "2"], "does not serve DeepSeek-V4 with context parallelism"),
         (problems.DEEPSEEK_V3, ["--kv-cache-dtype", "fp8_ds_mla"], "MLAC is not valid.*kv_cache_dtype"),
         (problems.DEEPSEEK_V3, [DRAFTS[0], DRAFTS[1].replace("3", "200")], "does not serve this layer: max_queries"),
     ],

@@ -9,6 +9,7 @@ from sglang.kernels.ops.attention.dcp_kernels import create_mla_kv_page_table_fo
 from sglang.srt.layers.attention.base_attn_backend import AttentionBackend
 from sglang.srt.layers.attention.verify_mask import maybe_create_verify_mask
 from sglang.srt.layers.dcp import layout
+from sglang.srt.layers.radix_attention import AttentionType
 from sglang.srt.mem_cache.memory_pool import KVWriteLoc
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.models.deepseek_common.attention_backend_handler import AttentionBackendRegistry
@@ -169,8 +170,9 @@ class Backend(AttentionBackend):
         q_rope: Tensor | None = None,
         k_rope: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        if layer.sliding_window_size >= 0:
-            raise UnsupportedError("a dense layer with a sliding window in SGLang")
+        if layer.sliding_window_size >= 0 or layer.attn_type != AttentionType.DECODER:
+            remedy = "Choose another back end, for a draft with --speculative-draft-attention-backend"
+            raise UnsupportedError("a dense layer in SGLang that has a sliding window or is not causal", remedy)
         if len(self.forward_metadata.kv_lens) != forward_batch.batch_size:
             # Data parallelism can pad a batch after its metadata is made.
             self.init_forward_metadata(forward_batch)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import vllm
+import vllm.envs
 
 from _mlac_engines import NAME, UnsupportedError, is_release, refuse, require_release, wrap
 
@@ -58,14 +59,19 @@ def _create_engine_config(original: Original, engine_args: Any, args: Any, kwarg
     config = original(*args, **kwargs)
     if not (is_release(vllm.__version__, RELEASE) and _is_chosen(config)):
         return config
-    model = config.model_config
+    model, parallel = config.model_config, config.parallel_config
     if not model.use_mla:
         raise UnsupportedError(f"{model.architecture}, which does not run multi-head latent attention")
+    family = model.hf_text_config.model_type
     refuse(
         {
-            "DeepSeek-V4.1": model.hf_text_config.model_type.startswith("deepseek_v41"),
+            "DeepSeek-V4.1": family.startswith("deepseek_v41"),
+            "DeepSeek-V4 with context parallelism": family == "deepseek_v4"
+            and parallel.decode_context_parallel_size > 1,
+            "VLLM_BATCH_INVARIANT": vllm.envs.VLLM_BATCH_INVARIANT,
+            "HiSparse": config.attention_config.hisparse_config is not None,
             "--monokernel": config.kernel_config.monokernel,
-            "prefill context parallelism": config.parallel_config.prefill_context_parallel_size > 1,
+            "prefill context parallelism": parallel.prefill_context_parallel_size > 1,
         }
     )
     return config
