@@ -15,10 +15,10 @@ TargetInfo describeSm90a() {
   target.registersPerUnit = 64 << 10;
   target.registersPerLane = 255;
   target.speeds.bytesInFlight = 36 << 10; // With more, the units finish further apart.
-  target.speeds.bytesPerCycle = 13;      // 3.2 TB/s at 1.85 GHz.
-  target.speeds.latencyCycles = 2000;    // Fitted.
-  target.speeds.productsPerCycle = 1280; // What mma.sync reaches.
-  target.speeds.groupSpeedup = 1.6;      // wgmma reaches the peak of 2,048.
+  target.speeds.bytesPerCycle = 13;       // 3.2 TB/s at 1.85 GHz.
+  target.speeds.latencyCycles = 2000;     // Fitted.
+  target.speeds.productsPerCycle = 1280;  // What mma.sync reaches.
+  target.speeds.groupSpeedup = 1.6;       // wgmma reaches the peak of 2,048.
   target.speeds.sharedPerCycle = 128;
   target.speeds.issueCycles = 1.5;
   target.speeds.barrierCycles = 600; // Fitted, as is the next.
