@@ -282,19 +282,22 @@ Kernel compile(const Source &source) {
     return first.kernel;
   Schedule schedule;
   schedule.apply(first.kernel.schedule);
+  // If all have a flaw, the first that ptxas takes will do.
+  std::optional<Kernel> kept = chosen.isRefused ? std::nullopt : std::optional(first.kernel);
   for (const Schedule &lighter : fallbackSchedules(first.kernel.spec, schedule)) {
     Source other = source;
     other.spec.schedule = withoutSlots(lighter);
-    if (Compilation next(other); Attempt(next).flaw.empty()) {
-      next.kernel.spec = first.kernel.spec;
-      next.kernel.remark = concat("fell back to another schedule, since ", chosen.flaw, " under ",
-                                  first.kernel.schedule);
+    Compilation next(other);
+    Attempt attempt(next);
+    next.kernel.spec = first.kernel.spec;
+    next.kernel.remark = concat("fell back to another schedule, since ", chosen.flaw, " under ",
+                                first.kernel.schedule);
+    if (attempt.flaw.empty())
       return next.kernel;
-    }
+    if (!kept && !attempt.isRefused)
+      kept = next.kernel;
   }
-  if (chosen.isRefused)
-    throw SlowCode(chosen.flaw);
-  return first.kernel;
+  return kept ? *kept : throw SlowCode(chosen.flaw);
 }
 
 std::string list(const Source &source, Listing listing) {

@@ -25,7 +25,9 @@ Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
   s.narrowParts = s.nontemporal = 1;
   // Unless a launch starts early, nothing hides the wait for its arguments.
   s.preload = !target.dependentLaunch;
-  s.producer = target.hasMbarriers;
+  S given;
+  given.apply(spec.schedule);
+  s.producer = target.hasMbarriers && !given.stages && given.waves >= target.groupWaves;
   s.dealChunk = 4 * target.waveSize;
   if (spec.batchHint > 0)
     s.dealChunk = std::clamp(ceilPowerOfTwo(std::min(spec.batchHint, 256)), target.waveSize, 256);
@@ -82,12 +84,15 @@ Space ofWaves(const Schedule &base, const KernelSpec &spec, const TargetInfo &ta
 /// Warpgroups multiply: one for the scores, and two for the values.
 Space ofGroups(Schedule base, const KernelSpec &spec, int rows) {
   constexpr int groupRows = 64;
-  bool isNarrow = bitsOf(CacheParts(spec.kvFormat, spec.latent, spec.rotary).front().type) < 16;
+  CacheParts parts(spec.kvFormat, spec.latent, spec.rotary);
+  bool isWidened = bitsOf(parts.front().type) < 16 ||
+                   (parts.front().type == ElementType::F16 && spec.precision != Precision::Fast);
+  bool hasScales = parts.find("latent_scales");
   base.groupProducts = base.shareQuery = 1;
   base.scoreWaves = 4, base.waves = 8;
   Space all{{base}};
   all.vary(&S::rows, [&](S) { return powers(fewestRows, std::min(rows, groupRows) + 1); });
-  all.vary(&S::transposed, [&](S s) { return Bases{isNarrow || s.rows < groupRows}; });
+  all.vary(&S::transposed, [&](S s) { return Bases{isWidened || s.rows < groupRows}; });
   all.vary(&S::tokens, [](S s) { return Bases{s.transposed ? 64 : 32}; });
   all.vary(&S::heldChannels, [&](S s) { return s.transposed ? Bases{0} : Bases{320, 256, 192}; });
   all.toggle(&S::fp8Scores, spec.precision == Precision::Fast);
@@ -101,14 +106,13 @@ Space ofGroups(Schedule base, const KernelSpec &spec, int rows) {
   all.vary(&S::rotarySlots, [&](S s) {
     return s.rows == groupRows && s.transposed && spec.rotary ? Bases{0, 2} : Bases{0};
   });
-  all.vary(&S::pending,
-           [](S s) { return s.transposed && s.rows == groupRows ? Bases{1, 0} : Bases{1}; });
-  all.vary(&S::lateCommit, [](S s) { return Bases{s.rows == groupRows}; });
-  // A further role, or sums that carry block scales, leave no registers for narrowing the partials.
-  all.vary(&S::narrowParts, [&](S s) {
-    return Bases{s.rows < groupRows ? !s.widenWaves
-                                    : !DecodePlan(spec, s).sources.front().sumScales()};
+  // Block scales, or a further role, leave few registers.
+  all.vary(&S::pending, [&](S s) {
+    return !s.transposed || s.rows < groupRows ? Bases{1} : hasScales ? Bases{0} : Bases{1, 0};
   });
+  all.vary(&S::lateCommit, [](S s) { return Bases{s.rows == groupRows}; });
+  all.vary(&S::narrowParts,
+           [&](S s) { return Bases{s.rows < groupRows ? !s.widenWaves : !hasScales}; });
   all.vary(&S::sequenceCost,
            [](S s) { return Bases{std::max((s.transposed ? 3 : 5) * s.rows / s.tokens, 2)}; });
   return all;
@@ -255,11 +259,17 @@ std::vector<Schedule> fallbackSchedules(const KernelSpec &spec, const Schedule &
     lighter.pending = lighter.heldChannels = lighter.narrowParts = 0;
     ladder.push_back(lighter);
   }
-  for (const DecodePlan &plan : rankedPlans(spec))
+  std::vector<DecodePlan> plans = rankedPlans(spec);
+  for (const DecodePlan &plan : plans)
     if (int spare = spareRegisters(plan); spare >= room + fewerRegisters && ladder.size() < most) {
       room = spare;
       ladder.push_back(plan.schedule);
     }
+  // Products that single waves issue may spill, but are never refused.
+  auto byWaves =
+      std::ranges::find(plans, 0, [](auto &plan) { return plan.schedule.groupProducts; });
+  if (chosen.groupProducts && byWaves != plans.end())
+    ladder.push_back(byWaves->schedule);
   return ladder;
 }
 

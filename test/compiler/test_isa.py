@@ -143,7 +143,7 @@ class IsaTest(CompilerCase):
 
     def check_hopper(self, *words):
         """The test above shows that a kernel whose products ptxas serializes would not compile."""
-        explanation = self.tool("mla-compile", "--target=sm_90a", *words, "--explain").decode()
+        explanation = self.tool("mla-compile", "--target=sm_90a", *words, "--explain", "--no-fallback").decode()
         registers, spilled = map(int, re.search(r"(\d+) vector.* (\d+) bytes spilled", explanation).groups())
         if registers == 0:
             self.skipTest("only ptxas can count Hopper's registers, and it is not installed")

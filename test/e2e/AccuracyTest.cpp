@@ -61,6 +61,20 @@ TEST_F(Precise, AStrongSinkOfValueZeroLeavesTheRestTheirDigits) {
   }
 }
 
+// Large values bring such a result into the range of an f16 output.
+TEST_F(Precise, SoItDoesInAnF16Output) {
+  Recipe recipe = paged({300}, KvFormat::F16);
+  recipe.spec.inputType = recipe.spec.outputType = ElementType::F16;
+  Problem problem = generateProblem(recipe);
+  setQueries(problem, 575, 8 / problem.smScale);
+  bool isFirst = true;
+  editRows(problem, 0, [&](std::vector<double> &values) {
+    std::fill_n(values.begin(), problem.spec.latent, isFirst ? 0 : 30'000);
+    values[575] = 3 * std::exchange(isFirst, false);
+  });
+  expectAccurate(problem, run(problem, /*gaps=*/false, /*workgroups=*/1));
+}
+
 TEST_F(Precise, SplitsThatCancelKeepTheirDigits) {
   for (const char *schedule : {"", "narrow_parts=1"}) {
     Recipe recipe = paged({512});

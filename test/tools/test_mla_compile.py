@@ -1,9 +1,29 @@
-"""mla-compile's lists of specs and tuning tables."""
+"""mla-compile's edited IR, lists of specs and tuning tables."""
 
 import json
+import re
 import unittest
 
 from tool_case import SAMPLES, ToolCase
+
+
+class EditedIr(ToolCase):
+    def test_a_constant_scale_makes_a_variant(self):
+        self.tool("mla-compile --emit mlir -o plain.mlir")
+        text = (self.folder / "plain.mlir").read_text()
+        constant = "%fixed = arith.constant 0.5 : f32\n mla.decode"
+        (self.folder / "fixed.mlir").write_text(
+            re.sub(r"scale %\w+", "scale %fixed", text).replace("mla.decode", constant)
+        )
+        self.assertIn("not the plain decode", self.tool("mla-compile fixed.mlir --target gfx950 -o out"))
+
+    def test_an_option_that_can_no_longer_apply_is_refused(self):
+        self.tool("mla-compile --emit mlir -o 1.mlir")
+        self.tool("mla-opt 1.mlir --mla-select-schedule=target=gfx950 --mla-split-kv -o split.mlir")
+        self.tool("mla-opt 1.mlir --mla-pipeline=target=gfx950 -o llvm.mlir")
+        for stage in ("split.mlir", "llvm.mlir"):
+            for option, why in {"--schedule slots=7": "cannot apply", "--target sm_90a": "lowered for gfx950"}.items():
+                self.assertIn(why, self.tool(f"mla-compile {stage} {option} -o out", status=1))
 
 
 class Lists(ToolCase):

@@ -114,8 +114,8 @@ DecodePlan::DecodePlan(const KernelSpec &spec, const Schedule &schedule)
 
   ElementType stored = sources.front().parts.front().type;
   bool isPlainFp8 = hasTensorScale(spec.kvFormat) && sources.size() == 1;
-  // Weights in f16 underflow beside a strong sink. Only an f16 output is too narrow to show that.
-  bool mayBeF16 = spec.precision == Precision::Fast || spec.outputType == F16;
+  // Weights in f16 underflow beside a strong sink.
+  bool mayBeF16 = spec.precision == Precision::Fast;
   if (schedule.fp8Values)
     valueType = target->nativeFp8;
   else if (mayBeF16 &&

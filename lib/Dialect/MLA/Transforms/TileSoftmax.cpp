@@ -28,6 +28,17 @@ std::optional<int> exponentFor(ElementType source, ElementType operand) {
   return operand == ElementType::FP8 ? 7 : operand == ElementType::FP8Fnuz ? 6 : 14;
 }
 
+/// Two terms whose sum is exactly `half`, an f16: its first 8 digits, and its other 3.
+Exprs splitToBf16(Expr half) {
+  tile::Builder &b = half.builder();
+  auto bitsOf = [&](Expr each) { return each.bitcast(b.getI32Type()); };
+  auto cut = [&](Expr each) {
+    return (bitsOf(each) >> 16).to(b.getI16Type()).bitcast(b.getBF16Type());
+  };
+  Expr whole = half.toF32();
+  return {cut(whole), cut(whole - (bitsOf(whole) & -0x10000).bitcast(b.getF32Type()))};
+}
+
 /// cap · tanh(score ÷ cap). Near zero a series keeps the digits that the quotient would cancel.
 Expr softCap(Expr scores, Expr cap) {
   Expr x = scores * min(1 / cap, std::numeric_limits<float>::max()), square = x * x;
@@ -188,10 +199,13 @@ private:
     if (decode.valueExponent)
       scales = b.constant(decode.typeOf(ElementType::E8M0), std::ldexp(1., decode.valueExponent))
                    .broadcast({1, 1});
-    Expr values = latentAs(decode.valueType, walk.valueScale ? walk.valueScale : scales);
-    return {
-        b(next.getNextMax()), b(next.getNextSum()),
-        b.value<AccumulateOp>(problem, next.getWeights(), values, next.getNextAcc(), walk.source)};
+    Expr acc = b(next.getNextAcc());
+    for (Expr values :
+         elementOf(stored["latent"]).isF16() && decode.valueType == ElementType::BF16
+             ? splitToBf16(b(stored["latent"]))
+             : Exprs{latentAs(decode.valueType, walk.valueScale ? walk.valueScale : scales)})
+      acc = b.value<AccumulateOp>(problem, next.getWeights(), values, acc, walk.source);
+    return {b(next.getNextMax()), b(next.getNextSum()), acc};
   }
 
   Expr change(Expr scores, Expr tile) {
