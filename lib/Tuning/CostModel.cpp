@@ -52,6 +52,9 @@ double computeCycles(const DecodePlan &plan, const TokenCost &cost) {
                           (cost.matrix + cost.shared + cost.issue) / std::sqrt(turns)});
   // Work that is hidden still takes power.
   busy += (cost.shared + cost.issue) / 100;
+  // Waves that copy straight to slots also wait for each tile's indices.
+  if (plan.target->queuesLoads && !s.stages && plan.spec.indexing == Indexing::Sparse)
+    busy += usualBlocks(plan) * 2 * speeds.barrierCycles / s.tokens;
   return busy / usualBlocks(plan) +
          speeds.barrierCycles / (s.tokens * s.perUnit * (s.scoreWaves ? 4 : 1));
 }

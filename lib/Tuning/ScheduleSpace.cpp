@@ -78,6 +78,9 @@ Space ofWaves(const Schedule &base, const KernelSpec &spec, const TargetInfo &ta
   // Slots do better, unless their copies are narrow or must wait for scales in registers.
   all.toggle(&S::stages, target.queuesLoads && (target.copyBytes.front() < vectorBytes ||
                                                 parts.back().alignment < target.copyBytes.back()));
+  // Narrow copies of scattered rows need more pointers than there are registers.
+  if (target.copyBytes.front() < vectorBytes && spec.indexing == Indexing::Sparse)
+    std::erase_if(all, [](const S &s) { return !s.stages; });
   return all;
 }
 

@@ -29,6 +29,16 @@ def test_loads_stay_in_flight_at_128_heads_on_gfx942(tools, case):
     assert {name: count for name, count in counts.items() if not count.is_met} == {}
 
 
+@pytest.mark.parametrize(
+    "indexing", [("--indexing=sparse", "--page-size=64"), ("--indexing=page_list", "--page-size=1")]
+)
+def test_vectors_of_indices_do_not_drain_the_pipe(tools, indexing):
+    run = run_mlac(
+        tools.parent, "gfx950", "1x2048", "fp8", *indexing, "--workgroups=1", "--schedule=tokens=64", units=1
+    )
+    assert run.kernel["steady_state"]["drains"] == 0 < run.kernel["steady_state"]["waits"]
+
+
 def test_the_tokens_of_all_compute_units_are_the_cache(tools):
     run = run_mlac(tools.parent, "gfx950", "1x1000+1x24", "bf16", "--page-size=64", units=4)
     assert 4 * run.kernel["largest_buffer_bytes_per_cu"]["mean"] == run.kv_bytes

@@ -117,17 +117,13 @@ private:
   tile::Builder b;
   SmallVector<FetchGroup> groups;
   SmallVector<Value> pipes; ///< One for each group.
-  bool isStaged;
+  bool isStaged, readsVectors = false;
   int distance;
   LoopSlice addressSlice, indexSlice, outerSlice, earlySlice;
   SmallVector<Value> invariants, indices, earlyLoads;
   SmallVector<LookaheadOp> lookaheads;
 
   scf::ForOp nest() const { return outer ? outer : inner; }
-
-  bool readsVectors() const {
-    return llvm::any_of(indices, [](Value each) { return isTile(each.getType()); });
-  }
 
   LogicalResult analyze() {
     if (inner->hasAttr(nonEmptyAttrName))
@@ -144,6 +140,7 @@ private:
     for (Operation *op : addressSlice.ops)
       if (isa<ReadOp, LoadOp>(op))
         indices.push_back(op->getResult(0));
+    readsVectors = llvm::any_of(indices, [](Value each) { return isTile(each.getType()); });
     (void)indexSlice.find(inner, indices);
     if (!outer)
       return success();
@@ -230,9 +227,9 @@ private:
   Cursor start(const Cursor &cursor, ValueRange buffers, const IRMapping &map, bool advances) {
     // Vector loads and copies may return in one order. Loads that go first can be awaited
     // without awaiting the copies.
-    Cursor next = advances && readsVectors() ? advance(cursor) : cursor;
+    Cursor next = advances && readsVectors ? advance(cursor) : cursor;
     copy(groups.front(), buffers, map);
-    if (advances && !readsVectors())
+    if (advances && !readsVectors)
       next = advance(cursor);
     next.alerts = alertsAfter(cursor, map);
     return next;
@@ -255,11 +252,10 @@ private:
     b.make<ReleaseOp>(pipe);
   }
 
-  /// The half of the first fetch's tile that each of two bursts copies. It is empty for one
-  /// burst, as where a wait for vectors of indices would have to cover a late one.
+  /// The half of the first fetch's tile that each of two bursts copies; empty for one burst.
   std::optional<Shape> burstShape() {
     auto bursts = inner->getAttrOfType<IntegerAttr>("tile.bursts");
-    if (!bursts || bursts.getInt() < 2 || readsVectors() ||
+    if (!bursts || bursts.getInt() < 2 ||
         llvm::any_of(groups.front(), [](FetchOp each) { return CopyPlan::of(each).bytes == 0; }))
       return {};
     FetchOp fetch = groups.front().front();
@@ -347,10 +343,19 @@ private:
     eraseUnusedOps(b.kernel);
     DominanceInfo dominance;
     DenseSet<Operation *> ofAddresses(addressSlice.ops.begin(), addressSlice.ops.end());
+    // Vectors are read again for each layout, and a wait for those would drain the pipe.
+    inner.walk([&](LoadOp load) {
+      if (LoopSlice slice; readsVectors && succeeded(slice.find(inner, load.getResult())))
+        ofAddresses.insert_range(slice.ops);
+    });
     inner.walk<WalkOrder::PreOrder>([&](scf::IfOp branch) {
       controlFlowSink(
           branch->getRegions(), dominance,
-          [&](Operation *op, Region *) { return ofAddresses.contains(op); },
+          [&](Operation *op, Region *) {
+            return ofAddresses.contains(op) ||
+                   (readsVectors && isPure(op) && op->getNumResults() == 1 &&
+                    isa<IntegerType>(elementOf(op->getResult(0).getType())));
+          },
           [](Operation *op, Region *region) {
             op->moveBefore(&region->front(), region->front().begin());
           });
