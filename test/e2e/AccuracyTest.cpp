@@ -66,7 +66,8 @@ TEST_F(Precise, SoItDoesInAnF16Output) {
   Recipe recipe = paged({300}, KvFormat::F16);
   recipe.spec.inputType = recipe.spec.outputType = ElementType::F16;
   Problem problem = generateProblem(recipe);
-  setQueries(problem, 575, 8 / problem.smScale);
+  for (int column = 0; column < 576; ++column)
+    setQueries(problem, column, column == 575 ? 8 / problem.smScale : 0);
   bool isFirst = true;
   editRows(problem, 0, [&](std::vector<double> &values) {
     std::fill_n(values.begin(), problem.spec.latent, isFirst ? 0 : 30'000);

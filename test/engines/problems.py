@@ -238,7 +238,8 @@ def check_generation(model, prepare, forward):
             elif graph is None:
                 forward()
                 graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph):
+                # SGLang's tests hide the GPU, and PyTorch's capture must see it.
+                with mock.patch("torch.cuda.is_available", lambda: True), torch.cuda.graph(graph):
                     logits = forward()
             if graph is not None:
                 graph.replay()

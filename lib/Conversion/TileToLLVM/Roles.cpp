@@ -158,6 +158,9 @@ void Distributor::visitArrive(MbarrierArriveOp op) {
   Expr barrier = mbarrierAt(op.getBarriers(), op.getIndex()), bytes;
   if (op.getCopies())
     return units->arriveAfterCopies(barrier);
+  if (op.getEachThread())
+    return units->arrive(barrier,
+                         op.getBytes() ? select(equal(thread, 0), b.i32(op.getBytes()), 0) : bytes);
   if (op.getBytes() > 0)
     bytes = threadsOf(op).waveBits ? select(equal(wave, 0), b.i32(op.getBytes()), 0)
                                    : b.i32(op.getBytes());

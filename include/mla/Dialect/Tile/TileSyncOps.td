@@ -184,15 +184,16 @@ def Tile_MbarriersOp : Tile_Op<"mbarriers"> {
 def Tile_MbarrierArriveOp : Tile_Op<"mbarrier_arrive"> {
   let summary = "Each wave arrives once, after its accesses to shared memory";
   let description = [{
-    The role also announces `bytes` of `tile.tma_copy`. With `copies`, each thread arrives instead,
-    when all of its `tile.async_copy` so far have landed.
+    The role also announces `bytes` of `tile.tma_copy`. With `each_thread`, each thread arrives
+    instead. So it does with `copies`, when all of its `tile.async_copy` so far have landed.
 
     ```mlir
     tile.mbarrier_arrive %full[%i] {bytes = 36864 : i32}
     ```
   }];
   let arguments = (ins Tile_Mbarriers:$barriers, I32:$index,
-                       DefaultValuedAttr<Tile_Count, "0">:$bytes, UnitAttr:$copies);
+                       DefaultValuedAttr<Tile_Count, "0">:$bytes, UnitAttr:$copies,
+                       UnitAttr:$each_thread);
   let assemblyFormat = "$barriers `[` $index `]` attr-dict";
 }
 

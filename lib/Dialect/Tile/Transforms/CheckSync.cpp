@@ -342,7 +342,7 @@ private:
     if (op.getCopies())
       end<AsyncCopyOp>(wave, {barrier->id, barrier->ended() + 1},
                        [](const Access &) { return true; });
-    barrier->arrivals += wave.stands * (op.getCopies() ? target.waveSize : 1);
+    barrier->arrivals += wave.stands * (op.getCopies() || op.getEachThread() ? target.waveSize : 1);
     barrier->announced += wave.isFirst && !op.getCopies() ? op.getBytes() : 0;
     barrier->phases.back().join(wave.clock);
     endPhase(*barrier, op);

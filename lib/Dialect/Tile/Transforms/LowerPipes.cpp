@@ -308,9 +308,12 @@ private:
     for (RoleOp reader : readers)
       readerWaves += reader.getRole().getWaves();
     allocateRings();
-    Value full = b.make<MbarriersOp>(
-        depth, waves * (hasCopies * targetOf(pipe).waveSize + hasOthers), IntegerAttr());
-    Value empty = b.make<MbarriersOp>(depth, readerWaves, IntegerAttr());
+    // Where threads store the tiles, each arrives for itself, so that a race checker can follow.
+    bool isStored = !hasCopies && !any<TmaCopyOp>();
+    int lanes = targetOf(pipe).waveSize, ofWave = isStored ? lanes : 1;
+    Value full =
+        b.make<MbarriersOp>(depth, waves * (hasCopies * lanes + hasOthers * ofWave), IntegerAttr());
+    Value empty = b.make<MbarriersOp>(depth, readerWaves * ofWave, IntegerAttr());
     Operation *roles = writer->getParentOp();
     if (llvm::none_of(llvm::make_range(pipe->getIterator(), roles->getIterator()),
                       llvm::IsaPred<BarrierOp>))
@@ -335,7 +338,7 @@ private:
           b.make<MbarrierArriveOp>(full, slot, 0, /*copies=*/true);
         if (isa<ReleaseOp>(op) || hasOthers)
           b.make<MbarrierArriveOp>(isa<CommitOp>(op) ? full : empty, slot,
-                                   std::exchange(state.count, 0));
+                                   std::exchange(state.count, 0), /*copies=*/false, isStored);
         state.values = {after(slot, 1), parity ^ equal(slot, depth - 1).to(b.getI32Type())};
       }
     };
