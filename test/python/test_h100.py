@@ -112,3 +112,10 @@ def test_a_mean_counts_its_losses_and_leaves_no_row_out():
     assert "| sparse, fp8_block |  |  |  |  |" in figures.headline(results)
     with pytest.raises(ValueError, match=f"lack mlac on {GROUPS[-1].name}"):
         h100_report.with_figures(page, results)
+
+
+@pytest.mark.parametrize("page", h100_report.PAGES, ids=lambda page: page.name)
+def test_the_published_figures_are_those_of_the_stored_run(page):
+    text, results = page.read_text(), json.loads(h100_report.RESULTS.read_text())
+    assert figures.headline(results) in text
+    assert h100_report.with_figures(text, results) == text, "run benchmarks/h100_report.py"
