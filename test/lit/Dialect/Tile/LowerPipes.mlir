@@ -161,6 +161,32 @@ func.func @mbarriers(%p: !llvm.ptr<1>, %n: i32)
   return
 }
 
+// Where threads store the tile, each of them arrives, at both ends.
+// CHECK-LABEL: @stored
+// CHECK: tile.mbarriers 2 arrivals 64
+// CHECK: tile.mbarriers 2 arrivals 128
+// CHECK: tile.barrier
+// CHECK: tile.mbarrier_wait
+// CHECK: tile.mbarrier_arrive {{.+}} {each_thread}
+// CHECK: tile.mbarrier_wait
+// CHECK: tile.mbarrier_arrive {{.+}} {each_thread}
+func.func @stored(%x: f32) attributes {tile.target = #tile.target<"sm_90a">, tile.waves = 1 : i32} {
+  %pipe = tile.pipe depth 2 : !tile.pipe<tensor<64x1xf32>>
+  tile.warp_specialize {
+    tile.role <"producer", waves = 2> {
+      %t = tile.splat %x : tensor<64x1xf32>
+      %free = tile.acquire %pipe : !tile.pipe<tensor<64x1xf32>>
+      tile.local_store %t, %free : tensor<64x1xf32> -> !tile.shared<tensor<64x1xf32>>
+      tile.commit %pipe : !tile.pipe<tensor<64x1xf32>>
+    }
+    tile.role <"consumer", waves = 4> {
+      %full = tile.wait %pipe : !tile.pipe<tensor<64x1xf32>>
+      tile.release %pipe : !tile.pipe<tensor<64x1xf32>>
+    }
+  }
+  return
+}
+
 // With TMA the commit announces the bytes.
 // CHECK-LABEL: @boxes
 // CHECK: %[[FULL:.+]] = tile.mbarriers 2 arrivals 1
