@@ -308,8 +308,8 @@ private:
     for (RoleOp reader : readers)
       readerWaves += reader.getRole().getWaves();
     allocateRings();
-    // Where threads store the tiles, each arrives for itself, so that a race checker can follow.
-    bool isStored = !hasCopies && !any<TmaCopyOp>();
+    // Where several waves store the tiles, each thread arrives, so that a race checker can follow.
+    bool isStored = !hasCopies && !any<TmaCopyOp>() && waves > 1;
     int lanes = targetOf(pipe).waveSize, ofWave = isStored ? lanes : 1;
     Value full =
         b.make<MbarriersOp>(depth, waves * (hasCopies * lanes + hasOthers * ofWave), IntegerAttr());

@@ -161,7 +161,7 @@ func.func @mbarriers(%p: !llvm.ptr<1>, %n: i32)
   return
 }
 
-// Where threads store the tile, each of them arrives, at both ends.
+// Where several waves store the tile, each thread arrives, at both ends.
 // CHECK-LABEL: @stored
 // CHECK: tile.mbarriers 2 arrivals 64
 // CHECK: tile.mbarriers 2 arrivals 128
