@@ -193,7 +193,7 @@ TokenCost modelToken(const DecodePlan &plan) {
   multiply(plan.valueProduct(), source.parts.front(), 1, s.waves, hasScales);
   shared -= 2.0 * s.rows * s.heldChannels / s.tokens;
   if (target.transposingReads.empty())
-    instructions += s.waves / s.valueWaves() * plan.valueShape().cols / (2 * lanes);
+    instructions += s.waves * plan.valueShape().cols / (2 * lanes * s.valueWaves());
 
   double scores = plan.softmaxLayout().registers() * s.softmaxWaves() * lanes / s.tokens;
   if (s.groupProducts || s.splitSoftmax)
