@@ -83,7 +83,7 @@ TEST(FormatTable, NamesAndTensorsAreUnderstoodOrRefusedWithTheirMeanings) {
   EXPECT_EQ(find(nullptr, nullptr, 64, 288), "mxfp4");
   EXPECT_EQ(find(nullptr, nullptr, 0, 512, MLAC_FP8), "fp8");
   EXPECT_EQ(find(nullptr, "gfx942", 0, 584, MLAC_FP8_FNUZ), "v4_fnuz");
-  for (auto [message, words] :
+  for (const auto &[message, words] :
        {std::pair(find("fp8_ds_mla", nullptr, 64), "may mean fp8_block or fp8_block_fnuz"),
         {find("fp8_ds_mla", "sm_90a", 0), "may mean fp8_block, v4 or v41_interleaved"},
         {find("fp8_ds_mla", "gfx942", 0, 584), "may mean v4 or v4_fnuz"},
