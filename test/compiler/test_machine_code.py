@@ -146,6 +146,18 @@ class MachineCodeTest(CompilerCase):
                 self.assertNotRegex(unchecked, r"(?s)ds_bpermute.*lgkmcnt\(0\)")
                 self.assertRegex(self.machine_code(source), r"(?s)ds_bpermute.*lgkmcnt\(0\).*global_store")
 
+    def test_an_mfmas_result_is_not_used_early_after_a_branch(self):
+        for target, needed in {"gfx950": 8, "gfx942": 7}.items():
+            # The branch is one wait state, and `s_nop n` is n + 1.
+            for pause, is_early in (needed - 2, False), (needed - 3, True):
+                lines = [MFMA, f"s_nop {pause}", "s_cbranch_scc1 1f", "s_nop 7", "1:", "v_mov_b32 v1, v7"]
+                source = kernel(inline(lines), target=target)
+                with self.subTest(target=target, pause=pause):
+                    if is_early:
+                        self.assertIn("an MFMA's result is used too early", self.refusal(source))
+                    else:
+                        self.assertIn("v_mfma", self.machine_code(source))
+
     def llc(self, source, target="gfx950"):
         """What LLVM alone makes of a kernel. Once that is right, the work-around can go."""
         flags = [f"-mcpu={target}", "-O3", "-filetype=obj"]

@@ -93,7 +93,9 @@ class AmdEmitter : public Emitter {
 public:
   explicit AmdEmitter(const TargetInfo &target) : Emitter("amdgcn-amd-amdhsa", target.name, "") {
     if (target.name == "gfx950")
-      faults.push_back(&amdgpu::packedF32);
+      faults.append({&amdgpu::packedF32, &amdgpu::earlyMfmaUseOnGfx950});
+    else
+      faults.push_back(&amdgpu::earlyMfmaUseOnGfx942);
   }
 
   void emit(Module &module, Kernel &kernel) override {

@@ -18,7 +18,7 @@ struct Fault {
   void (*avoid)(llvm::Module &module);
 };
 
-extern const Fault earlyLdsUse, partialExec, packedF32;
+extern const Fault earlyLdsUse, earlyMfmaUseOnGfx942, earlyMfmaUseOnGfx950, partialExec, packedF32;
 
 } // namespace mla::amdgpu
 
