@@ -90,12 +90,16 @@ def prepare_v4(layer: Layer, tokens: int, window: int, compressed: Cache | None,
     layer.announce("window and compressed" if compressed else "window")
     extra: dict[str, Any] = {}
     if compressed:
+        kv, scale = compressed.example(layer.device)
         extra = {
-            "extra_kv": compressed.example(layer.device)[0],
+            "extra_kv": kv,
+            "extra_kv_scale": scale,
             "extra_kv_format": compressed.format,
             "extra_sparse_indices": layer.shaped(tokens, listed),
             "extra_kv_lens": layer.shaped(tokens),
         }
+    if layer.dtype.itemsize == 1:
+        extra["q_scale"] = layer.shaped(1, dtype=torch.float32)
     sinks = layer.shaped(layer.heads, dtype=torch.float32)
     layer.warm_up(
         tokens, sparse_indices=layer.shaped(tokens, window), kv_lens=layer.shaped(tokens), sinks=sinks, **extra

@@ -171,10 +171,10 @@ def widen(rows, scale=1.0):
     return rows.double() if rows.dtype == BF16 else rows.view(FP8).double() * scale
 
 
-def fill_v4(pages, page_size):
+def fill_v4(pages, page_size, fp8=None):
     """Writes random tokens to [pages, bytes] in DeepSeek-V4's layout, and returns their float64 values by slot."""
     shape = len(pages), page_size
-    values, rotary = (torch.randn(*shape, 448) * 16).to(FP8), torch.randn(*shape, 64).to(BF16)
+    values, rotary = (torch.randn(*shape, 448) * 16).to(fp8 or FP8), torch.randn(*shape, 64).to(BF16)
     powers = torch.randint(122, 125, (*shape, 8), dtype=torch.uint8)
     rows = torch.cat([values.view(torch.uint8), rotary.view(torch.uint8)], dim=2)
     pages.view(torch.uint8)[:, : page_size * 584] = torch.cat([rows.flatten(1), powers.flatten(1)], dim=1).to(DEVICE)
@@ -202,6 +202,7 @@ def assert_near(actual, expected, limit=0.008):
     expected = (expected if isinstance(expected, torch.Tensor) else torch.stack(expected)).flatten(1)
     errors = (actual.cpu().double().flatten(1) - expected).norm(dim=1) / expected.norm(dim=1)
     assert errors.max() <= limit, errors
+    return float(errors.max())
 
 
 def reference_model(heads):

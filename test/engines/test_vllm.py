@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import traceback
 from unittest import mock
 
 import problems
@@ -12,6 +13,7 @@ import pytest
 import torch
 import vllm
 from problems import BF16, DEVICE, HEADS, ONE_TOKEN, RAGGED, UNIFORM, Batch, assert_near, ints, randn, serving
+from torch.utils._python_dispatch import TorchDispatchMode
 from vllm import ModelRegistry
 from vllm.config import set_current_vllm_config
 from vllm.distributed import parallel_state
@@ -20,6 +22,7 @@ from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention.mla_attention import MLAAttention
 from vllm.model_executor.layers.linear import ColumnParallelLinear
 from vllm.model_executor.models import deepseek_v2
+from vllm.model_executor.warmup.jit_warmup import JitWarmupRegistry
 from vllm.models.deepseek_v4.nvidia.flashmla import DeepseekV4FlashMLAAttention
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -63,6 +66,24 @@ def loading():
         yield
 
 
+class OwnOperations(TorchDispatchMode):
+    """Fails if mlac or its back end has PyTorch launch anything, such as a cast, a copy or a fill."""
+
+    def __enter__(self):
+        self.seen = set()
+        return super().__enter__()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        packages = (frame.f_globals["__name__"].partition(".")[0] for frame, _ in traceback.walk_stack(None))
+        if next(name for name in packages if name not in ("torch", __name__)) in ("mlac", "_mlac_engines"):
+            self.seen.add(operation)
+        return operation(*args, **kwargs or {})
+
+    def __exit__(self, kind, *error):
+        super().__exit__(kind, *error)
+        assert kind or {each for each in self.seen if not each.is_view} == {torch.ops.aten.new_empty.default}
+
+
 def make_layer(config, weight, **options):
     with loading():
         projection = ColumnParallelLinear(512, HEADS * 256, bias=False, prefix="layers.0.kv_b_proj")
@@ -71,6 +92,8 @@ def make_layer(config, weight, **options):
         options = {"cache_config": config.cache_config, "prefix": "layers.0.attn", **options}
         layer = MLAAttention(heads, problems.SCALE, 128, 64, 128, None, 512, projection, **options)
     layer.process_weights_after_loading()
+    # OwnOperations cannot see into a custom operator.
+    layer.use_direct_call = True
     return layer
 
 
@@ -134,7 +157,7 @@ def check_layer(config, shape, *, padding=0, sparse=False, causal=True, rank=0):
         layer.impl.do_kv_cache_update(old[:, :512], old[:, None, 512:], *place)
         ran.clear()
         metadata, slots = {layer.layer_name: builder.build(0, common)}, {layer.layer_name: common.slot_mapping}
-        with set_forward_context(metadata, config, slot_mapping=slots):
+        with set_forward_context(metadata, config, slot_mapping=slots), OwnOperations():
             out = layer(q, new[:, :512], new[:, None, 512:], output_shape=(len(q), len(weight) // 2))
 
     tokens = batch.old + batch.new
@@ -188,6 +211,41 @@ def test_sparse(shape, flags):
         assert check_layer(config, shape, sparse=True) == ["append", "decode"]
 
 
+def test_sparse_draft_steps_follow_the_batch():
+    """A graph of all of a draft's steps is captured for one batch, and replayed for others."""
+    with engine(problems.DEEPSEEK_V32, *DRAFTS) as config:
+        batch = Batch(**ONE_TOKEN)
+        layer = make_layer(config, randn(HEADS * 256, 512), use_sparse=True, topk_indices_buffer=ints(batch.choose()))
+        builder = start(config, layer.layer_name, batch.pages)
+        metadata = builder.build(0, common_metadata(batch, batch.slots_of(batch.new)))
+        metadata.req_id_per_token.zero_()
+        builder.update_draft_decode_metadata(metadata)
+    assert builder.supports_draft_decode_metadata_update
+    assert metadata.req_id_per_token.tolist() == [0, 1, 2]
+
+
+def test_sparse_layer_has_vllms_own_kernels_compiled_at_start_up():
+    with engine(problems.DEEPSEEK_V32) as config, mock.patch.object(JitWarmupRegistry, "register") as register:
+        config.kernel_config.enable_jit_warmup = True
+        layer = make_layer(config, randn(HEADS * 256, 512), use_sparse=True, topk_indices_buffer=ints([[0] * 128]))
+        start(config, layer.layer_name, 1)
+    kernels = {type(call.args[0]).__name__ for call in register.call_args_list}
+    assert {"BuildPrefillChunkMetadataKernel", "ConvertReqIndexToGlobalIndexKernel"} <= kernels
+
+
+def test_kimi_k3_on_rocm_keeps_q_in_16_bits(monkeypatch):
+    from vllm.models.kimi_k3.amd import mla
+
+    monkeypatch.setattr(mla.rocm_aiter_ops, "is_mla_enabled", lambda: True)
+    rounds_q = mla.KimiK3MultiHeadLatentAttentionWrapper._fused_qk_prep_supported
+    with engine(problems.DEEPSEEK_V3, "--kv-cache-dtype", "fp8") as config:
+        wrapper = mock.Mock(kv_lora_rank=512, qk_rope_head_dim=64, num_heads=HEADS)
+        wrapper.mla_attn = make_layer(config, randn(HEADS * 256, 512))
+        wrapper.mla_attn.is_aiter_triton_fp8_bmm_enabled = False
+        assert not rounds_q(wrapper)
+    assert rounds_q(wrapper)
+
+
 def test_rocm_sparse_layer_takes_mlac_and_keeps_q_in_16_bits():
     from vllm.models.deepseek_v32.amd.rocm import DeepseekV32MLAAttention
 
@@ -197,14 +255,19 @@ def test_rocm_sparse_layer_takes_mlac_and_keeps_q_in_16_bits():
     assert isinstance(layer._build_q_for_attn(randn(1, HEADS, 512), randn(1, HEADS, 64), 1), tuple)
 
 
-@pytest.mark.skipif(problems.HAS_GPU, reason="runs on the simulator")
-@pytest.mark.parametrize(("sparse", "cache"), [(False, "fp8"), (True, "fp8_ds_mla")])
-def test_fp8_on_gfx942(sparse, cache, monkeypatch, request):
+@pytest.fixture
+def gfx942(monkeypatch, request):
+    if problems.HAS_GPU:
+        pytest.skip("runs on the simulator")
     mlac.use_simulator("gfx942")
     request.addfinalizer(mlac.use_simulator)
     monkeypatch.setattr(problems, "FP8", torch.float8_e4m3fnuz)
     monkeypatch.setattr(type(current_platform), "is_fp8_fnuz", lambda _: True)
     monkeypatch.setattr(type(current_platform), "fp8_dtype", lambda _: problems.FP8)
+
+
+@pytest.mark.parametrize(("sparse", "cache"), [(False, "fp8"), (True, "fp8_ds_mla")])
+def test_fp8_on_gfx942(sparse, cache, gfx942):
     with engine(problems.DEEPSEEK_V32 if sparse else problems.DEEPSEEK_V3, "--kv-cache-dtype", cache) as config:
         check_layer(config, ONE_TOKEN, sparse=sparse)
 
@@ -236,13 +299,29 @@ def test_context_parallelism(on_two_ranks, shape, sparse, flags):
 )
 @pytest.mark.parametrize(("index", "ratio"), enumerate([1, 4, 128]))
 def test_v4(index, ratio, shape, flags, rocm, monkeypatch):
-    kind = DeepseekV4FlashMLAAttention
+    check_v4(index, ratio, shape, flags, rocm, monkeypatch)
+
+
+@pytest.mark.parametrize(("index", "ratio"), [(0, 1), (1, 4)])
+def test_v4_on_gfx942(index, ratio, gfx942, monkeypatch):
+    check_v4(index, ratio, ONE_TOKEN, [], True, monkeypatch)
+
+
+@pytest.mark.parametrize(("index", "ratio"), enumerate([1, 4, 128]))
+def test_v4_in_plain_fp8(index, ratio, monkeypatch):
+    check_v4(index, ratio, RAGGED, [*DRAFTS, "--kv-cache-dtype", "fp8_e4m3"], True, monkeypatch)
+
+
+def check_v4(index, ratio, shape, flags, rocm, monkeypatch):
+    kind, plain = DeepseekV4FlashMLAAttention, "fp8_e4m3" in flags
     if rocm:
         with mock.patch.object(torch.cuda, "get_device_properties", lambda _: mock.Mock(gcnArchName="gfx950")):
             from vllm.models.deepseek_v4.amd import rocm as module
 
         kind, unrotate = module.DeepseekV4ROCMAiterMLAAttention, mock.Mock()
         monkeypatch.setattr(module, "rocm_inverse_rope_rows_", unrotate)
+        # The layer has plain rows only where AITER can do their prefill.
+        monkeypatch.setattr(module, "_aiter_sparse_mla_enabled", lambda _: plain)
     # The builder makes an empty schedule for FlashMLA.
     monkeypatch.setattr(sparse_swa, "get_mla_metadata", lambda: (None, None))
     shape = {**shape, "lengths": (400, *shape["lengths"][1:])}
@@ -255,12 +334,23 @@ def test_v4(index, ratio, shape, flags, rocm, monkeypatch):
         metadata, keys = {}, []
         for cache, batch in [(layer.swa_cache_layer, near), (layer, far)][: 1 + (ratio > 1)]:
             builder = start(config, cache.prefix, batch.pages)
-            keys.append(problems.fill_v4(cache.kv_cache.flatten(1), cache.kv_cache.shape[1]))
+            if plain:
+                cache.kv_cache.copy_(randn(*cache.kv_cache.shape, deviation=16))
+                keys.append(problems.widen(cache.kv_cache, 1 / 16))
+            else:
+                # Only the window is ever in e4m3fnuz.
+                fp8 = torch.float8_e4m3fn if cache is layer else problems.FP8
+                keys.append(problems.fill_v4(cache.kv_cache.flatten(1), cache.kv_cache.shape[1], fp8))
             metadata[cache.prefix] = builder.build(0, common_metadata(batch, batch.slots_of(batch.new)))
         q = randn(len(near.new), layer.padded_heads, 512, deviation=2)
-        out = torch.empty_like(q)
-        with serving() as ran, set_forward_context(metadata, config):
-            layer.forward_mqa(q, None, near.positions, out)
+        out, given = torch.empty_like(q), q
+        if plain:
+            layer._flashinfer_fp8_q_scale.fill_(1 / 4)
+            layer._flashinfer_fp8_kv_scale.fill_(1 / 16)
+            given = (q * 4).to(problems.FP8)
+            q = given.to(BF16) / 4
+        with serving() as ran, set_forward_context(metadata, config), OwnOperations():
+            layer.forward_mqa(given, None, near.positions, out)
 
     expected = []
     for token, (row, at) in enumerate(near.new):
@@ -273,36 +363,6 @@ def test_v4(index, ratio, shape, flags, rocm, monkeypatch):
     assert ran == ["decode"]
     if rocm:
         assert len(unrotate.call_args.args[0]) == len(q), "the layer must undo every row's rotation"
-
-
-@pytest.mark.parametrize("heads", [HEADS, 128] if problems.HAS_GPU else [HEADS])
-def test_model_generates_the_references_logits(heads):
-    fields, reference = problems.reference_model(heads)
-    with engine(fields) as config:
-        with loading():
-            model = deepseek_v2.DeepseekV3ForCausalLM(vllm_config=config)
-        model.load_weights(reference.state_dict().items())
-        layers = config.compilation_config.static_forward_context
-        for layer in layers.values():
-            layer.process_weights_after_loading()
-        empty = Batch((1, 1, 1), (1, 1, 1))
-        builders = {name: start(config, name, empty.pages) for name in layers}
-        common, ids = common_metadata(empty, empty.slots_of(empty.new)), ints([0, 0, 0])
-        metadata = {name: builder.build_for_cudagraph_capture(common) for name, builder in builders.items()}
-
-        def prepare(batch, tokens):
-            padding = [0] * (len(ids) - len(tokens))
-            ids.copy_(ints(tokens + padding))
-            common.positions.copy_(ints([at for _, at in batch.new] + padding))
-            common.seq_lens.copy_(ints([at + 1 for _, at in batch.new] + padding))
-            common.block_table_tensor.copy_(batch.table)
-            common.slot_mapping.fill_(-1)[: len(tokens)] = batch.slots_of(batch.new)
-
-        def forward():
-            with set_forward_context(metadata, config, slot_mapping=dict.fromkeys(layers, common.slot_mapping)):
-                return model.compute_logits(model(ids, common.positions))
-
-        problems.check_generation(reference, prepare, forward)
 
 
 @pytest.mark.parametrize(

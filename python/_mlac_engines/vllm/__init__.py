@@ -36,6 +36,8 @@ def register() -> None:
     wrap("vllm.model_executor.layers.attention.mla_attention", "MLAAttention.__init__", _init_mla)
     wrap("vllm.models.deepseek_v32.amd.rocm", "DeepseekV32MLAAttention.__init__", _init_rocm_sparse)
     wrap("vllm.models.deepseek_v4.attention", "DeepseekV4Attention.__init__", _init_v4)
+    wrap("vllm.model_executor.layers.attention.mla_attention", "MLAAttention._uses_flat_kv_cache", _reads_flat_rows)
+    wrap("vllm.models.kimi_k3.amd.mla", "KimiK3MultiHeadLatentAttentionWrapper._fused_qk_prep_supported", _rounds_q)
 
 
 def _member(name: str) -> Any:
@@ -63,11 +65,12 @@ def _create_engine_config(original: Original, engine_args: Any, args: Any, kwarg
     if not model.use_mla:
         raise UnsupportedError(f"{model.architecture}, which does not run multi-head latent attention")
     family = model.hf_text_config.model_type
+    if family == "deepseek_v4" and parallel.decode_context_parallel_size > 1:
+        remedy = "vLLM cannot share its window's cache between ranks, so leave out --decode-context-parallel-size"
+        raise UnsupportedError("DeepSeek-V4 with context parallelism", remedy)
     refuse(
         {
             "DeepSeek-V4.1": family.startswith("deepseek_v41"),
-            "DeepSeek-V4 with context parallelism": family == "deepseek_v4"
-            and parallel.decode_context_parallel_size > 1,
             "VLLM_BATCH_INVARIANT": vllm.envs.VLLM_BATCH_INVARIANT,
             "HiSparse": config.attention_config.hisparse_config is not None,
             "--monokernel": config.kernel_config.monokernel,
@@ -98,6 +101,16 @@ def _init_rocm_sparse(original: Original, layer: Any, args: Any, kwargs: Any) ->
     if _is_chosen():
         # This only makes the layer round Q to fp8 beside an fp8 cache, as AITER needs.
         layer._fp8_kv = False
+
+
+def _reads_flat_rows(original: Original, layer: Any, args: Any, kwargs: Any) -> bool:
+    """If so, vLLM compiles its kernel that turns the indexer's choice into rows at start-up."""
+    return bool(layer.attn_backend.get_name() == SPARSE or original(*args, **kwargs))
+
+
+def _rounds_q(original: Original, _: Any, args: Any, kwargs: Any) -> bool:
+    """Kimi-K3's layer would round Q to fp8 for AITER, without asking the back end."""
+    return not _is_chosen() and original(*args, **kwargs)
 
 
 def _init_v4(original: Original, layer: Any, args: Any, kwargs: Any) -> None:

@@ -11,7 +11,9 @@ from vllm.model_executor.layers.attention.sparse_mla_attention import (
     SparseMLACommonMetadataBuilder,
 )
 from vllm.v1.attention.backend import AttentionCGSupport, max_decode_query_len
+from vllm.v1.attention.backends.mla import compressor_utils, indexer
 from vllm.v1.attention.backends.mla.sparse_utils import align_blocks_to_rows, flat_kv_row_view
+from vllm.v1.attention.ops.metadata import compute_token_to_req_indices
 
 from _mlac_engines.kernels import prepare_append, prepare_sparse
 from _mlac_engines.vllm import SPARSE
@@ -27,6 +29,7 @@ class Builder(SparseMLACommonMetadataBuilder):
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         self._init_reorder_batch_threshold(1, supports_spec_as_decode=True, supports_dcp_with_varlen=True)
+        self.supports_draft_decode_metadata_update = self.dcp_world_size == 1
         # vLLM sends a prefill that is longer than the top-k through the decode's kernel too.
         tokens = vllm_config.scheduler_config.max_num_batched_tokens
         for layer in layers_of(vllm_config, layer_names, kv_cache_spec.block_size, self.dcp_world_size, device):
@@ -38,9 +41,21 @@ class Builder(SparseMLACommonMetadataBuilder):
         # Each query token is a sequence of its own.
         return int(max_decode_query_len(vllm_config))
 
+    def update_draft_decode_metadata(self, metadata: Any) -> None:
+        """Lets all of a draft's steps share a graph. The rest of the metadata is views of the runner's buffers."""
+        if tokens := metadata.num_decode_tokens:
+            compute_token_to_req_indices(metadata.query_start_loc, metadata.req_id_per_token, tokens, tokens)
+
 
 class Impl(Kernels, SparseMLACommonImpl):
     group_conversion_decode_only = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # vLLM compiles its indexer's Triton kernels at start-up only for the back ends that it knows by name.
+        compressor_utils._COMPRESSED_SLOT_MAPPING_KERNEL.register_warmup()
+        indexer._PREPARE_UNIFORM_DECODE_KERNEL.register_warmup()
+        indexer._BUILD_PREFILL_CHUNK_METADATA_KERNEL.register_warmup()
 
     def _forward_mqa_kernel(
         self,

@@ -17,27 +17,33 @@ _INDEXED_RATIO = 4
 
 
 def serve(layer: Any) -> None:
-    if layer.kv_cache_dtype != "fp8_ds_mla":
+    dtype = get_current_vllm_config().model_config.dtype
+    if layer.kv_cache_dtype == "fp8_ds_mla":
+        # On gfx942 only the window is in e4m3fnuz.
+        formats = "v4_fnuz" if current_platform.is_fp8_fnuz() else "v4", "v4"
+    elif layer.kv_cache_dtype == "fp8_e4m3":
+        # gfx950's plain rows. The layer rounds Q to fp8 as it appends.
+        formats, dtype = ("fp8", "fp8"), torch.float8_e4m3fn
+    else:
         raise UnsupportedError(f"DeepSeek-V4 with a cache in {layer.kv_cache_dtype}", "Set --kv-cache-dtype to fp8")
-    config = get_current_vllm_config()
-    # On gfx942 only the window is in e4m3fnuz.
-    window = Cache("v4_fnuz" if current_platform.is_fp8_fnuz() else "v4", layer.swa_cache_layer.block_size, 512, 0)
+    window = Cache(formats[0], layer.swa_cache_layer.block_size, 512, 0)
     compressed, listed = None, 0
     if (ratio := layer.compress_ratio) > 1:
         (block_size,) = layer.backend_cls.get_supported_kernel_block_sizes()
-        compressed = Cache("v4", block_size // ratio, 512, 0)
+        compressed = Cache(formats[1], block_size // ratio, 512, 0)
         # Without an indexer a token lists its whole past, in a row that is rounded up.
         listed = (
             layer.topk_indices_buffer.shape[1] if ratio == _INDEXED_RATIO else 2 * layer.max_model_len // ratio + 128
         )
-    kind = Layer(layer.n_local_heads, window, config.model_config.dtype, torch.device(current_platform.device_type))
+    kind = Layer(layer.n_local_heads, window, dtype, torch.device(current_platform.device_type))
     prepare_v4(kind, layer.max_num_batched_tokens, layer.window_size, compressed, listed)
-    layer._forward_decode = functools.partial(_decode, layer, window.format)
+    layer._forward_decode = functools.partial(_decode, layer, *formats)
 
 
 def _decode(
     layer: Any,
     window_format: str,
+    compressed_format: str,
     *,
     q: Tensor,
     kv_cache: Tensor | None,
@@ -47,6 +53,8 @@ def _decode(
     **_: object,
 ) -> int:
     """Returns how many rows had their rotation undone, which ROCm's layer does for the rest."""
+    plain = window_format == "fp8"
+    q_scale, kv_scale = (layer._flashinfer_fp8_q_scale, layer._flashinfer_fp8_kv_scale) if plain else (None, None)
     extra: dict[str, Any] = {}
     if kv_cache is not None:
         if layer.compress_ratio == _INDEXED_RATIO:
@@ -59,13 +67,16 @@ def _decode(
             )
         else:
             slots, counts = attn_metadata.c128a_global_decode_topk_indices, attn_metadata.c128a_decode_topk_lens
-        extra = {"extra_kv": kv_cache, "extra_kv_format": "v4", "extra_sparse_indices": slots, "extra_kv_lens": counts}
+        extra = {"extra_kv": kv_cache, "extra_sparse_indices": slots, "extra_kv_lens": counts}
+        extra.update(extra_kv_format=compressed_format, extra_kv_scale=kv_scale)
     # The heads past these pad Q for FlashMLA, and nothing reads their output.
     heads = layer.n_local_heads
     mlac.decode(
         q[:, :heads],
         layer.swa_cache_layer.kv_cache,
         kv_format=window_format,
+        q_scale=q_scale,
+        kv_scale=kv_scale,
         sparse_indices=swa_metadata.decode_swa_indices,
         kv_lens=swa_metadata.decode_swa_lens,
         sinks=layer.attn_sink[:heads],
