@@ -19,6 +19,7 @@ os.environ.setdefault("MLAC_CACHE_DIR", os.path.join(os.environ["MLAC_BUILD_DIR"
 os.environ.setdefault("MLAC_SIM_DEVICES", "gfx950:8,gfx942:8")
 os.environ.setdefault("MLAC_SIM_TIMING", "0")
 os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+os.environ.update(VLLM_HOST_IP="127.0.0.1", VLLM_ENABLE_V1_MULTIPROCESSING="0")
 
 # The checkout is not installed, so the engines find pyproject.toml's entry points in a folder made for them.
 site = tempfile.TemporaryDirectory()

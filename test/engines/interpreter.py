@@ -1,10 +1,12 @@
 """What the engines' kernels need and Triton's interpreter lacks."""
 
+import functools
 import inspect
 
 from triton.runtime import interpreter
 
 
+@functools.cache
 def complete():
     def constexprs(kernel):
         parameters = inspect.signature(kernel.fn).parameters.values()

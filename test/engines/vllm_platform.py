@@ -3,7 +3,8 @@
 import sys
 import types
 
-from problems import DEVICE
+import torch
+from problems import DEVICE, HAS_GPU
 from vllm.platforms.interface import DeviceCapability, Platform, PlatformEnum
 
 
@@ -37,6 +38,42 @@ class TestPlatform(Platform):
         from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
         return MLAPrefillBackendEnum.CPU.get_class()
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config):
+        vllm_config.parallel_config.worker_cls = "vllm_worker.Worker"
+
+    @classmethod
+    def support_static_graph_mode(cls):
+        return True
+
+    @classmethod
+    def get_static_graph_wrapper_cls(cls):
+        return "vllm.compilation.cuda_graph.CUDAGraphWrapper"
+
+    @classmethod
+    def opaque_attention_op(cls):
+        return True
+
+    @classmethod
+    def graph_pool_handle(cls):
+        return torch.cuda.graph_pool_handle() if HAS_GPU else None
+
+    @classmethod
+    def current_stream(cls):
+        return torch.cuda.current_stream()
+
+    @classmethod
+    def num_compute_units(cls, device_id=0):
+        return 8
+
+    @classmethod
+    def manual_seed_all(cls, seed):
+        pass
+
+    @classmethod
+    def get_current_memory_usage(cls, device=None):
+        return 0
 
     @classmethod
     def is_pin_memory_available(cls):
