@@ -29,6 +29,7 @@ def register() -> None:
     register_resolution_hook("handle_missing_default_values")(_resolve)
     wrapt.register_post_import_hook(_register_dense, "sglang.srt.layers.attention.attention_registry")
     wrap("sglang.srt.speculative.draft_utils", "DraftBackendFactory._create_backend", _create_draft)
+    wrap("sglang.srt.speculative.eagle_worker_v2", "EagleDraftWorker._capture_cuda_graphs", _capture_draft)
     # Much of a sparse model goes by its back end's name, so these keep theirs and only hand over the decode.
     wrap("sglang.srt.layers.attention.dsa_backend", "DeepseekSparseAttnBackend.__init__", _init_sparse)
     wrap("sglang.srt.layers.attention.deepseek_v4_backend", "DeepseekV4AttnBackend.__init__", _init_v4)
@@ -66,13 +67,21 @@ def _resolve(server_args: Any, previous: Original) -> None:
 def _create_draft(original: Original, factory: Any, args: Any, kwargs: Any) -> Any:
     def create(backend_name: str, backend_map: Any, *others: Any, **options: Any) -> Any:
         def ours() -> Any:
-            from _mlac_engines.sglang import dense
+            from _mlac_engines.sglang import drafts
 
-            return dense.for_draft(factory, backend_map, decodes=options.get("stamps_children", False))
+            return drafts.create(factory, backend_map, decodes=options.get("stamps_children", False))
 
         return original(backend_name, {**backend_map, NAME: ours}, *others, **options)
 
     return create(*args, **kwargs)
+
+
+def _capture_draft(original: Original, worker: Any, args: Any, kwargs: Any) -> None:
+    original(*args, **kwargs)
+    if _is_chosen(worker.server_args):
+        from _mlac_engines.sglang import drafts
+
+        drafts.capture_extension(worker)
 
 
 def _init_sparse(original: Original, backend: Any, args: Any, kwargs: Any) -> None:
