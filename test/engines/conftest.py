@@ -26,6 +26,7 @@ site = tempfile.TemporaryDirectory()
 atexit.register(site.cleanup)
 project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 groups = {**project["entry-points"], "vllm.platform_plugins": {"tests": "vllm_platform:activate"}}
+groups["sglang.srt.platforms"] = {"tests": "sglang_platform:activate"}
 info = Path(site.name, "checkout-0.dist-info")
 info.mkdir()
 (info / "METADATA").write_text("Name: checkout\nVersion: 0\n")

@@ -216,36 +216,3 @@ def reference_model(heads):
             gain = 2 if "q_b_proj" in name else 1
             weight.data = (torch.randn(weight.shape) * gain / math.sqrt(weight.shape[1])).to(BF16).double()
     return config, model
-
-
-def check_generation(model, prepare, forward):
-    """Feeds sequences to an engine a token a step, and compares every step's logits with the reference's.
-
-    `prepare(batch, tokens)` fills the engine's buffers, and `forward()` returns logits. On a GPU that is captured once
-    and replayed. The sequences start in turn, so that lengths differ and rows pad the batch; the last decodes 64 steps.
-    """
-    starts, steps = ((0, 70, 130), 194) if HAS_GPU else ((0, 1, 2), 4)
-    tokens = torch.randint(256, (len(starts), steps))
-    with torch.no_grad():
-        expected = model(tokens).logits
-    batch, graph, worst = Batch((1,) * len(starts), (1,) * len(starts)), None, 0.0
-    for step in range(steps):
-        live = [(row, step - start) for row, start in enumerate(starts) if step >= start]
-        batch.new = live
-        prepare(batch, [int(tokens[token]) for token in live])
-        with serving() as ran, torch.no_grad():
-            if not HAS_GPU:
-                logits = forward()
-            elif graph is None:
-                forward()
-                graph = torch.cuda.CUDAGraph()
-                # SGLang's tests hide the GPU, and PyTorch's capture must see it.
-                with mock.patch("torch.cuda.is_available", lambda: True), torch.cuda.graph(graph):
-                    logits = forward()
-            if graph is not None:
-                graph.replay()
-        assert step > 0 or ran[:4] == ["append", "decode"] * 2
-        wanted = torch.stack([expected[token] for token in live])
-        assert_near(logits[: len(live)], wanted, 0.05)
-        worst = max(worst, float((logits[: len(live)].cpu() - wanted).norm() / wanted.norm()))
-    print(f"{steps} steps, {'replayed from one graph' if HAS_GPU else 'eager'}: logits within {worst:.4f}")
