@@ -40,7 +40,7 @@ lint_types() {
   "${mypy[@]}" --cache-dir "$build/mypy-cache/package" || status=1
   for folder in $(list_files '*/*.py' ':!test' ':!python' ':!examples' | cut -d/ -f1 | sort -u); do
     list_files "$folder/*.py" | each "${mypy[@]}" --cache-dir "$build/mypy-cache/other" \
-      --config-file= --disallow-untyped-defs --ignore-missing-imports || status=1
+      --ignore-missing-imports || status=1
   done
   return $status
 }
