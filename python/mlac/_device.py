@@ -31,6 +31,9 @@ class Device:
 
     stream: Callable[[], int]
     """The handle of PyTorch's current stream."""
+    allocate: Callable[[int, int], int]
+    """The address of so many bytes from PyTorch's allocator, for a stream. A tensor would take twice as long to make."""
+    free: Callable[[int], object]
 
     def __init__(self, place: torch.device, backend: _abi.Backend, target: str | None = None) -> None:
         library = _abi.library()
@@ -53,6 +56,12 @@ class Gpu(Device):
         super().__init__(place, _abi.Backend.HIP if torch.version.hip else _abi.Backend.CUDA)
         # Triton and Inductor use this getter too. The public one builds an object, in microseconds.
         self.stream = functools.partial(torch._C._cuda_getCurrentRawStream, place.index)
+        self.allocate, self.free = self._allocate, torch._C._cuda_cudaCachingAllocator_raw_delete
+
+    def _allocate(self, size: int, stream: int) -> int:
+        if torch._C._cuda_getDevice() == self.place.index:
+            return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+        return int(torch.cuda.caching_allocator_alloc(size, self.place, stream))
 
     def is_capturing(self) -> bool:
         with torch.cuda.device(self.place):
@@ -66,8 +75,15 @@ class Simulator(Device):
     def __init__(self, target: str) -> None:
         super().__init__(torch.device("cpu"), _abi.Backend.SIMULATOR, target)
         self.stream = lambda: 0
+        self.allocated: dict[int, Tensor] = {}
+        self.allocate, self.free = self._allocate, self.allocated.pop
         path = os.environ.get("MLAC_SIMULATOR_LIBRARY") or _mlac_native.prefix() / "lib" / "libmlac_sim.so"
         self._hip = ctypes.CDLL(os.path.abspath(path))
+
+    def _allocate(self, size: int, _stream: int) -> int:
+        memory = torch.empty(size, dtype=torch.uint8, device=self.place)
+        self.allocated[memory.data_ptr()] = memory
+        return memory.data_ptr()
 
     @contextlib.contextmanager
     def mapping(self, tensors: Iterable[Tensor | None]) -> Iterator[None]:

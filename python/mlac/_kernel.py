@@ -58,8 +58,6 @@ class Kernel:
         weakref.finalize(self, _retired.append, self.plan)
 
         self.workspace_size: int = library.mlac_plan_workspace_size(self.plan)
-        # This form of the call has the fewest arguments to parse.
-        self.allocate = torch.empty(0, dtype=torch.uint8, device=device.place).new_empty
         self.run = getattr(library, f"mlac_{operation}")
         self.simulator = device if isinstance(device, Simulator) else None
 
@@ -124,21 +122,26 @@ class Launches:
             kind, fields = _inspect(operands, options)
             launch = self._learn(kind, operands, options)
 
-        kernel, workspace = launch.kernel, None
-        if kernel.workspace_size:
+        kernel = launch.kernel
+        device, size = kernel.device, kernel.workspace_size
+        stream = device.stream()
+        if size:
             # PyTorch hands this memory out again only to later work of the same stream, or of the same graph's pool.
-            workspace = kernel.allocate(kernel.workspace_size)
-            fields.append(workspace.data_ptr())
-        fields.append(kernel.device.stream())
-        fields += launch.pieces
-        args = launch.pack(*launch.arrange(fields))
-        if kernel.simulator is None:
-            status = kernel.run(kernel.plan, args)
-        else:
-            # Other kinds of tensor share the CPU's index.
-            require_on(kernel.device.place, zip(self._names, operands, strict=True))
-            with kernel.simulator.mapping([each for each in (*operands, workspace) if isinstance(each, Tensor)]):
+            fields.append(workspace := device.allocate(size, stream))
+        try:
+            fields += stream, *launch.pieces
+            args = launch.pack(*launch.arrange(fields))
+            if kernel.simulator is None:
                 status = kernel.run(kernel.plan, args)
+            else:
+                # Other kinds of tensor share the CPU's index.
+                require_on(device.place, zip(self._names, operands, strict=True))
+                tensors = [each for each in operands if isinstance(each, Tensor)]
+                with kernel.simulator.mapping([*tensors, kernel.simulator.allocated[workspace] if size else None]):
+                    status = kernel.run(kernel.plan, args)
+        finally:
+            if size:
+                device.free(workspace)
         if status:
             _abi.check(status, kernel.words)
 

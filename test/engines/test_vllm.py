@@ -81,7 +81,9 @@ class OwnOperations(TorchDispatchMode):
 
     def __exit__(self, kind, *error):
         super().__exit__(kind, *error)
-        assert kind or {each for each in self.seen if not each.is_view} == {torch.ops.aten.new_empty.default}
+        allocations = {torch.ops.aten.new_empty.default, torch.ops.aten.empty.memory_format}
+        assert kind or self.seen
+        assert kind or {each for each in self.seen if not each.is_view} <= allocations
 
 
 def make_layer(config, weight, **options):
