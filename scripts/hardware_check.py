@@ -31,7 +31,7 @@ IN_WHEEL = HERE.parent.name == "_mlac_native"
 PROGRAMS = ("mla-bench", "mlac-e2e-test")
 CANDIDATES = "share/mlac/candidates.mlab"
 # What the simulator's model is least sure of. The tuner leaves out the value that the default has.
-SWITCHES = ("second_launch", "narrow_parts", "nontemporal", "preload")
+SWITCHES = ("second_launch", "die_merge", "narrow_parts", "nontemporal", "preload")
 SKIPPED = 77
 
 

@@ -91,6 +91,8 @@ def settings_table(tuning: Step) -> list[str]:
         if "error" in record or "error" in default:
             continue
         changes = set(record["overrides"].split(",")) - set(default["overrides"].split(","))
+        if "die_merge=1" in changes:
+            changes.discard("second_launch=0")  # It follows from the other.
         key = "microseconds" if "microseconds" in record else "modelled_microseconds"
         if len(changes) == 1:
             ratios[changes.pop(), record["group"]].append(record[key] / default[key])

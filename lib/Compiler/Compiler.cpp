@@ -287,7 +287,13 @@ Kernel compile(const Source &source) {
   for (const Schedule &lighter : fallbackSchedules(first.kernel.spec, schedule)) {
     Source other = source;
     other.spec.schedule = withoutSlots(lighter);
-    Compilation next(other);
+    std::optional<Compilation> lowered;
+    try {
+      lowered.emplace(other);
+    } catch (const Error &) {
+      continue; // What has fewer registers may not fit shared memory.
+    }
+    Compilation &next = *lowered;
     Attempt attempt(next);
     next.kernel.spec = first.kernel.spec;
     next.kernel.remark = concat("fell back to another schedule, since ", chosen.flaw, " under ",

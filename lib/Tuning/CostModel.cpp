@@ -45,8 +45,10 @@ double computeCycles(const DecodePlan &plan, const TokenCost &cost) {
   const Schedule &s = plan.schedule;
   const Speeds &speeds = plan.target->speeds;
   // The parts of a unit overlap well only if each SIMD has several waves that are out of step.
-  // Where one wave keeps a SIMD issuing, more gain little.
-  double turns = speeds.issueCycles < simds ? (s.waves + s.scoreWaves) * s.perUnit / simds : 1.5;
+  // Where one wave keeps a SIMD issuing, more gain little, unless nothing has to be widened.
+  double turns = speeds.issueCycles < simds       ? (s.waves + s.scoreWaves) * s.perUnit / simds
+                 : s.waves > simds && s.fp8Values ? 2.4
+                                                  : 1.5;
   turns *= s.scoreWaves ? 2 : s.perUnit == 1 ? 1 : speeds.issueCycles < simds ? 1.4 : 1.1;
   double busy = std::max({cost.matrix, cost.shared, cost.issue,
                           (cost.matrix + cost.shared + cost.issue) / std::sqrt(turns)});
@@ -55,8 +57,10 @@ double computeCycles(const DecodePlan &plan, const TokenCost &cost) {
   // Waves that copy straight to slots also wait for each tile's indices.
   if (plan.target->queuesLoads && !s.stages && plan.spec.indexing == Indexing::Sparse)
     busy += usualBlocks(plan) * 2 * speeds.barrierCycles / s.tokens;
+  // A staged tile goes into its one buffer between two barriers. With few rows, memory hides that.
+  int barriers = s.stages && usualBlocks(plan) > 1 ? 2 : 1;
   return busy / usualBlocks(plan) +
-         speeds.barrierCycles / (s.tokens * s.perUnit * (s.scoreWaves ? 4 : 1));
+         barriers * speeds.barrierCycles / (s.tokens * s.perUnit * (s.scoreWaves ? 4 : 1));
 }
 
 double batchOf(const DecodePlan &plan) {
@@ -143,8 +147,12 @@ int spareRegisters(const DecodePlan &plan) {
       staged = s.stages * slotBytes(plan) / (4 * s.waves * target.waveSize);
   bool widens =
       source.parts.front().type != plan.valueType && source.latent.keys != ElementType::FP4;
+  // Products that read in groups have few operands on their way.
+  constexpr int sparedByGroups = 16;
   int working =
-      std::max(widens ? 88 : 72, each > 256 ? each * 9 / 32 : 0) + s.rows * s.tokens / 128;
+      std::max((widens ? 88 : 72) - (target.queuesLoads && !s.batchReads) * sparedByGroups,
+               each > 256 ? each * 9 / 32 : 0) +
+      s.rows * s.tokens / (32 * s.waves);
   // Staged scales have addresses of their own, and each value is widened with its own.
   constexpr int ofScales = 96;
   working += s.stages && source.parts.find("latent_scales") && each <= 256 ? ofScales : 0;

@@ -20,13 +20,13 @@ Schedule baseSchedule(const KernelSpec &spec, const TargetInfo &target) {
     s.perUnit = spec.op == KernelOp::Stream ? 4 : 2;
     return s;
   }
-  // Where a chip's dies have caches apart, a fence costs more than a launch.
-  s.secondLaunch = !target.hasOneL2;
   s.narrowParts = s.nontemporal = 1;
   // Unless a launch starts early, nothing hides the wait for its arguments.
   s.preload = !target.dependentLaunch;
   S given;
   given.apply(spec.schedule);
+  // Where a chip's dies have caches apart, a fence costs more than a launch.
+  s.secondLaunch = target.dies > 1 && !given.dieMerge;
   s.producer = target.hasMbarriers && !given.stages && given.waves >= target.groupWaves;
   s.dealChunk = 4 * target.waveSize;
   if (spec.batchHint > 0)
@@ -147,7 +147,7 @@ void sizeMerge(DecodePlan &plan) {
   if (spec.lengthHint > 0)
     parts = std::min(parts, ceilDiv(spec.lengthHint, s.tokens));
   s.mergeParts =
-      std::clamp(ceilPowerOfTwo(parts), plan.target->hasOneL2 ? Schedule().mergeParts : 4, 64);
+      std::clamp(ceilPowerOfTwo(parts), plan.target->dies == 1 ? Schedule().mergeParts : 4, 64);
 }
 
 /// The fields that matter where the waves that multiply also queue the loads, and stall on them.
@@ -155,8 +155,9 @@ void fitToQueues(DecodePlan &plan) {
   Schedule &s = plan.schedule;
   TokenCost cost = modelToken(plan);
   double busy = cost.matrix + cost.shared + cost.issue;
-  // It saves instructions, but nothing overlaps then. That is free while memory sets the pace.
-  s.batchReads = busy < cost.memory;
+  // It saves instructions, but nothing overlaps then. That is free while memory sets the pace,
+  // and the last tile is quickly done.
+  s.batchReads = busy < cost.memory && s.rows == fewestRows;
   // The memory path holds about one large tile, and runs dry during long arithmetic.
   constexpr int largeTile = 24 << 10;
   s.bursts = !s.stages && slotBytes(plan) > largeTile && busy > cost.memory * 2 / 3 ? 2 : 1;
@@ -256,9 +257,11 @@ std::vector<Schedule> fallbackSchedules(const KernelSpec &spec, const Schedule &
     Schedule lighter = chosen;
     lighter.dealChunk = std::max(chosen.dealChunk / 2, 1);
     lighter.heldChannels = std::max(chosen.heldChannels - heldGranule, 0);
+    lighter.depth = chosen.transposed && chosen.pending ? 32 : chosen.depth;
     ladder.push_back(lighter);
     lighter.narrowParts ^= 1;
     ladder.push_back(lighter);
+    lighter.depth = chosen.depth;
     lighter.pending = lighter.heldChannels = lighter.narrowParts = 0;
     ladder.push_back(lighter);
   }
@@ -288,11 +291,16 @@ std::vector<Schedule> candidateSchedules(const KernelSpec &spec) {
         operandBytes(plan) >= plan.target->sharedBytesFor(plan.schedule.perUnit))
       continue;
     Space ways{{plan.schedule}};
-    if (count++ < varied && !spec.batchInvariant)
+    if (count++ < varied && !spec.batchInvariant) {
       for (int S::*field : {&S::secondLaunch, &S::narrowParts})
         ways.vary(field, [&](S s) { return Bases{s.*field, !(s.*field)}; });
+      ways.vary(&S::dieMerge, [&](S s) {
+        return plan.target->dies > 1 && !s.secondLaunch ? Bases{1, 0} : Bases{0};
+      });
+    }
     for (Schedule each : ways)
-      if (each.apply(spec.schedule); std::ranges::find(all, each) == all.end())
+      if (each.apply(spec.schedule);
+          checkSchedule(each, spec).empty() && std::ranges::find(all, each) == all.end())
         all.push_back(each);
   }
   return all;

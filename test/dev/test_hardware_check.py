@@ -33,7 +33,7 @@ class HardwareCheck(ToolCase):
         (decode,) = json.loads(re.search(r"```json\n(.*)", report)[1])["bench"]["decodes"]
         self.assertGreater(decode["instructions"], 0)
         self.assertLess(decode["relative_l2"], 0.004)
-        for name in "second_launch", "narrow_parts", "nontemporal":
+        for name in "second_launch", "die_merge", "narrow_parts", "nontemporal":
             self.assertRegex(report, rf"\| `{name}=\d` \| leaderboard \| 1 \| \d")
 
         self.tool("mla-run --simulate --random 3x70 --page-size 16 --tuning report-tuning.json --report run")

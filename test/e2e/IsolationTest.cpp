@@ -12,7 +12,10 @@ protected:
   /// One long sequence in many parts, under each way of merging them.
   static std::vector<Problem> splitProblems() {
     std::vector<Problem> problems;
-    for (const char *schedule : {"second_launch=0", "second_launch=1"}) {
+    std::vector<const char *> schedules{"second_launch=0", "second_launch=1"};
+    if (options().target != "sm_90a")
+      schedules.push_back("die_merge=1");
+    for (const char *schedule : schedules) {
       Recipe recipe = paged({700, 90});
       recipe.spec.schedule = schedule;
       problems.push_back(generateProblem(recipe));

@@ -30,9 +30,29 @@ TEST_F(Schedules, WavesSplitValuesOtherwiseThanScores) {
   expectWorks(recipe, "waves=4,rows=32,row_waves=2,split_softmax=1,split_values=1");
 }
 
+TEST_F(Schedules, ManyRowsOfFp8WeightsTakeTheLargerInstruction) {
+  if (options().target != "gfx950")
+    GTEST_SKIP() << "only gfx950 has one";
+  Recipe recipe = paged({}, nativeFp8());
+  recipe.spec.heads = 40;
+  recipe.spec.precision = Precision::Fast;
+  expectWorks(recipe, "rows=64,tokens=64,split_softmax=1,fp8_scores=1,fp8_values=1");
+}
+
 TEST_F(Schedules, TheSplitReduceIsInTheLaunchOrAfterIt) {
   for (const char *schedule : {"second_launch=0", "second_launch=1"})
     expectWorks(paged({}), schedule);
+}
+
+TEST_F(Schedules, SplitsMergeWithinADieOrAcrossTwo) {
+  if (options().target == "sm_90a")
+    GTEST_SKIP() << "sm_90a is one die";
+  Recipe recipe = paged({700, 90, 1, 260, 130, 130, 513});
+  recipe.spec.heads = 24;
+  recipe.spec.schedule = "die_merge=1,rows=16";
+  Problem problem = generateProblem(recipe);
+  for (int workgroups : {3, 16, 29})
+    expectAccurate(problem, run(problem, /*gaps=*/false, workgroups));
 }
 
 TEST_F(Schedules, WarpgroupsTakeRoles) {

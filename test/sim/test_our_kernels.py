@@ -15,6 +15,9 @@ MUTATED = [("gfx950", "fp8"), ("gfx942", "bf16")]
 FENCED = [(*case, "second_launch=0") for case in MUTATED]
 # Long enough to go round the ring, with sequences that are split, whole, and shorter than a tile.
 PROBLEM = ["--random", "1x700+1x5+1x130", "--page-size", "64", "--workgroups", "3"]
+ON_DIE = [(*case, "die_merge=1") for case in MUTATED]
+# Each of the eight dies gets both halves of one sequence.
+HALVES = ["--random", "8x256", "--page-size", "64", "--workgroups", "16"]
 
 
 class Decode:
@@ -35,12 +38,12 @@ class Decode:
         checked = struct.pack("<Q", len(text)) + text + code
         return self.bundle[:12] + struct.pack("<I", zlib.crc32(checked)) + checked
 
-    def run(self, assembly=None, seed=0):
+    def run(self, assembly=None, seed=0, problem=PROBLEM):
         """Returns the report, in which hazards are listed."""
         bundle, report = self.folder / "decode.mlab", self.folder / "report.json"
         bundle.write_bytes(self.bundle_of(assembly) if assembly else self.bundle)
         report.unlink(missing_ok=True)
-        command = [self.tools / "mla-run", "--simulate", *self.flags, *PROBLEM, f"--seed={seed}"]
+        command = [self.tools / "mla-run", "--simulate", *self.flags, *problem, f"--seed={seed}"]
         environment = os.environ | {"MLAC_SIM_KEEP_GOING": "1", "MLAC_SIM_THREADS": "1"}
         done = subprocess.run(
             [*command, "--bundle", bundle, "--report", report], env=environment, capture_output=True, check=False
@@ -48,13 +51,13 @@ class Decode:
         assert report.exists(), done.stderr
         return json.loads(report.read_text())
 
-    def hazards(self, *changes):
+    def hazards(self, *changes, problem=PROBLEM):
         """The messages, once each (pattern, replacement) is applied to the assembly."""
         assembly = self.assembly
         for pattern, replacement in changes:
             assembly = re.sub(pattern, replacement, assembly)
         assert assembly != self.assembly, "the kernel has nothing for this mutation to change"
-        return [hazard["message"] for hazard in self.run(assembly)["hazard_list"]]
+        return [hazard["message"] for hazard in self.run(assembly, problem=problem)["hazard_list"]]
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +73,7 @@ def is_clean_and_right(report):
     return report["hazard_list"] == [] and report["error"]["within_contract"]
 
 
-@on([*CASES, *FENCED, ("gfx950", "fp8", "tokens=64,bursts=2"), ("gfx950", "bf16", "tokens=32,bursts=2")])
+@on([*CASES, *FENCED, *ON_DIE, ("gfx950", "fp8", "tokens=64,bursts=2"), ("gfx950", "bf16", "tokens=32,bursts=2")])
 def test_twenty_seeds_are_clean_and_right(decode):
     for seed in range(20):
         assert is_clean_and_right(decode.run(seed=seed)), seed
@@ -101,7 +104,22 @@ def test_a_dropped_barrier_is_caught(decode):
     assert all(is_clean_and_right(report) for report, found in zip(reports, caught, strict=True) if not found)
 
 
-@on(FENCED)
+@on(ON_DIE)
+def test_a_merge_within_a_die_is_clean_and_spares_the_fences(decode):
+    """A workgroup that ends before its partner has started cannot know where that will run, and writes back."""
+    reports = [decode.run(seed=seed, problem=HALVES) for seed in range(8)]
+    assert all(map(is_clean_and_right, reports))
+    assert all(report["opcodes"].get("buffer_wbl2", 0) <= 8 for report in reports)
+    assert min(report["opcodes"].get("buffer_wbl2", 0) for report in reports) < 8
+
+
+@on(ON_DIE)
+def test_a_merge_within_a_die_that_reads_its_l1_is_caught(decode):
+    messages = decode.hazards((r"(buffer_load_dword.*) sc1", r"\1"), problem=HALVES)
+    assert any("were not invalidated" in message for message in messages)
+
+
+@on(FENCED + ON_DIE)
 def test_a_dropped_write_back_is_caught(decode):
     messages = decode.hazards((r"buffer_wbl2.*", ""), (r"(global_store_dwordx4 .*) sc1", r"\1"))
     assert any("was not written back" in message for message in messages)

@@ -102,6 +102,7 @@ public:
 
   virtual Expr threadId() = 0;
   virtual Expr workgroupId(int axis) = 0;
+  virtual Expr dieId() { return b.i32(0); }
   /// The same i32, for a value that all lanes agree on.
   virtual Expr uniform(Expr word) { return word; }
   /// An i32 zero that seems to depend on the lane. What is read through it stays in a lane's own
@@ -109,6 +110,10 @@ public:
   virtual Expr laneZero() = 0;
   /// The i32 of the lane whose index differs by `mask`.
   virtual Expr shuffleXor(Expr word, int mask) = 0;
+  /// The i32 of one lane, which all lanes name.
+  virtual Expr readLane(Expr word, Expr lane) = 0;
+  /// The sum of an i32 over this lane and those before it; null if shuffles do as well.
+  virtual Expr scanLanes(Expr) { return {}; }
   /// Combines `value` over the lanes that differ in the bits of `mask`.
   virtual Expr reduceLanes(Expr value, int mask, tile::Combiner combiner);
   virtual Expr anyLane(Expr condition) = 0;
@@ -146,7 +151,7 @@ public:
   /// A load of `type` that takes its address and its mask as a copy does. Null if the chip has no
   /// such load.
   virtual Expr loadMasked(Expr /*base*/, Expr /*offset*/, int /*immediate*/, Expr /*isPresent*/,
-                          mlir::Type) {
+                          mlir::Type, bool /*isCoherent*/) {
     return {};
   }
   virtual void copy(const Copy &copy) = 0;
@@ -165,7 +170,7 @@ public:
   /// Called on each plain load and store of shared memory.
   virtual void annotateShared(mlir::Operation *) {}
   virtual void barrier(bool ordersGlobal) = 0;
-  /// Follows each fence.
+  /// Follows each fence, and waits for the thread's accesses.
   virtual void completeFence() {}
   virtual void pause() = 0;
   /// Null if the chip has none.

@@ -47,8 +47,9 @@ struct TargetInfo {
   std::string name;
   Vendor vendor;
   int waveSize;
-  int computeUnits;     ///< Of the usual part. It guides schedules, and no result depends on it.
-  int sharedBytes;      ///< Of one compute unit.
+  int computeUnits; ///< Of the usual part. It guides schedules, and no result depends on it.
+  int dies = 1;     ///< Each has an L2, so fences between them are dear. They take turns at a grid.
+  int sharedBytes;  ///< Of one compute unit.
   int reservedShared;   ///< What each workgroup takes beyond its own buffers.
   int registersPerUnit; ///< 32-bit registers of all the lanes of one compute unit.
   int registersPerLane; ///< The most that one lane can name.
@@ -58,12 +59,11 @@ struct TargetInfo {
   bool dependentLaunch;       ///< A kernel can start before its predecessor has ended.
   bool hasMbarriers;          ///< And barriers for one role, and registers to hand between roles.
   bool hasTma;                ///< A copy engine that follows tensor maps.
-  bool hasOneL2;        ///< So fences are cheap, and all compute units share what one has read.
-  bool queuesLoads;     ///< To await a load is to await all earlier loads and copies.
-  bool loadsUnaligned;  ///< A load of whole words from global memory may start at any byte.
-  bool swapsLanes;      ///< Two registers can swap halves or quarters of a wave.
-  bool widensWithScale; ///< One instruction widens two fp8 or fp4 values, and scales them.
-  bool roundsToBf16;    ///< One instruction rounds f32 to bf16.
+  bool queuesLoads;           ///< To await a load is to await all earlier loads and copies.
+  bool loadsUnaligned;        ///< A load of whole words from global memory may start at any byte.
+  bool swapsLanes;            ///< Two registers can swap halves or quarters of a wave.
+  bool widensWithScale;       ///< One instruction widens two fp8 or fp4 values, and scales them.
+  bool roundsToBf16;          ///< One instruction rounds f32 to bf16.
   ElementType nativeFp8, nativeE5m2;
   ElementType widenedFp8; ///< The 16-bit type that fp8 widens to most cheaply.
   /// fp8 widens to bf16 most cheaply if it is also multiplied by 2 to this power.

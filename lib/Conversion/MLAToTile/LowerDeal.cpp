@@ -25,6 +25,12 @@ namespace {
 constexpr int maxTiles = (1 << 30) - 1;
 
 Exprs lower(tile::Builder &b, const Decode &decode, QueriesOp op) {
+  // A sequence that is split has passed the checks, for which a small role has no registers.
+  if (llvm::all_of(op->getUsers(), llvm::IsaPred<MergeOp, StoreSplitsOp>) &&
+      op.getLength().use_empty() && op.getInvalid().use_empty()) {
+    auto [first, count] = uncheckedQueries(decode, b(op.getIndex()));
+    return {first, count, b.i32(0), b.i32(0)};
+  }
   Sequence sequence(decode, b(op.getIndex()));
   return {sequence.queries.first, sequence.queries.count, sequence.queries.length,
           sequence.invalid};
@@ -43,9 +49,9 @@ public:
 
   /// The first chunk stays in registers, since most batches have no other.
   Exprs deal() {
-    Expr firstSizes = sizesAt(b.i32(0));
-    total = overChunks(firstSizes, {b.i32(0)}, [&](Expr sizes, Exprs sum) {
-      return Exprs{min(sum[0] + sizes.total(Combiner::Add), maxTiles)};
+    Expr firstSizes = sizesAt(b.i32(0)), firstEnds = endsOf(firstSizes);
+    total = overChunks(firstEnds, {b.i32(0)}, [&](Expr ends, Exprs sum) {
+      return Exprs{min(sum[0] + tilesOf(ends), maxTiles)};
     })[0];
     Expr workgroups = workgroupCount(b);
     if (decode.schedule.sequenceCost) {
@@ -57,31 +63,38 @@ public:
       cost = select(fits | (size > maxTiles / 1024), 0,
                     min(total / workgroups, decode.schedule.sequenceCost));
       total = min(total + cost * size, maxTiles);
-      firstSizes = select(firstSizes > 0, firstSizes + cost, 0);
+      firstEnds = firstEnds + min(b.iota({1, chunk}) + 1, size) * cost;
     }
     shares = max(min(workgroups, total), 1);
-    Expr self = b.workgroupId(0), hasShare = self < min(shares, total);
-    Expr begin = startOf(self), end = startOf(self + 1), zero = b.i32(0), all = b.i32(maxTiles);
+    Expr self = decode.range(b), hasShare = self < min(shares, total);
+    // That is floor(self · total ÷ shares), without a product that could overflow.
+    Expr each = total / shares, rest = total % shares, begin = self * each + self * rest / shares;
+    Expr end = begin + each + (self * rest % shares + rest >= shares).to(b.getI32Type());
+    Expr zero = b.i32(0), all = b.i32(maxTiles);
     if (decode.spec.batchInvariant) {
       // A sequence goes to the range that holds its first tile.
-      auto [before, last] = search(firstSizes, {begin - 1, end - 1});
+      auto [before, last] = search(firstEnds, {begin - 1, end - 1});
       Expr first = select(begin > 0, before.index + 1, 0);
       return {first, select(hasShare, last.index + 1, first), zero, all, zero, zero, zero};
     }
 
-    auto [first, last] = search(firstSizes, {begin, end - 1});
+    auto [first, last] = search(firstEnds, {begin, end - 1});
     first.start = first.start + cost, last.start = last.start + cost;
-    Expr firstIndex = min(first.index, size - 1), headOwner = ownerOf(first.start);
+    Expr firstIndex = min(first.index, size - 1);
     Expr hasLast = decode.schedule.sequenceCost ? end > last.start : b.constant(b.getI1Type(), 1);
     Expr isHeadSplit = hasShare & (begin > first.start);
     Expr isTailSplit = hasShare & hasLast & (begin <= last.start) & (end < last.end);
+    // Tiles 0 to −1 have no parts.
+    Exprs owners =
+        ownersOf({select(isHeadSplit, first.start, 0), select(isHeadSplit, first.end, 0) - 1,
+                  select(isTailSplit, begin, 0), select(isTailSplit, last.end, 0) - 1});
     return {firstIndex,
             select(hasShare, min(last.index, size - 1) + hasLast.to(b.getI32Type()), firstIndex),
             max(begin - first.start, 0),
             select(hasLast, end - last.start, all),
-            select(isHeadSplit, headOwner, self),
-            select(isHeadSplit, ownerOf(first.end - 1) - headOwner + 1, 0),
-            select(isTailSplit, ownerOf(last.end - 1) - self + 1, 0)};
+            owners[0],
+            owners[1] + 1 - owners[0],
+            owners[3] + 1 - owners[2]};
   }
 
 private:
@@ -101,52 +114,59 @@ private:
     index = index.pin(
         Layout::inEveryWave(index.shape(), std::max(chunk >> threads.laneBits, 1), threads));
     Expr tiles = b.i32(0);
-    for (Sequence::Tokens tokens : Sequence(decode, index, index < size).tokens)
+    for (Sequence::Tokens tokens : Sequence(decode, minUnsigned(index, size - 1)).tokens)
       tiles = tiles + decode.tilesOf(tokens.first, tokens.limit).second;
     return select(index < size, max(tiles, 1) + cost, 0);
   }
 
-  Exprs overChunks(Expr firstSizes, const Exprs &initial, function_ref<Exprs(Expr, Exprs)> body) {
-    return b.all(b.loop(b.i32(chunk), size, b.i32(chunk), body(firstSizes, initial),
-                        [&](Expr first, Exprs state) { return body(sizesAt(first), state); })
-                     .getResults());
+  Expr endsOf(Expr sizes) { return b.value<ScanOp>(sizes.getType(), sizes); }
+  Expr tilesOf(Expr ends) { return ends.extract(b.i32(chunk - 1)); }
+
+  /// `body` takes the prefix sums of each chunk's tiles.
+  Exprs overChunks(Expr firstEnds, const Exprs &initial, function_ref<Exprs(Expr, Exprs)> body) {
+    return b.all(
+        b.loop(b.i32(chunk), size, b.i32(chunk), body(firstEnds, initial),
+               [&](Expr first, Exprs state) { return body(endsOf(sizesAt(first)), state); })
+            .getResults());
   }
 
-  /// The sequences that have two tiles.
-  std::array<Found, 2> search(Expr firstSizes, std::array<Expr, 2> tiles) {
+  /// The sequences that have two tiles. For one past the last, only the index means anything.
+  std::array<Found, 2> search(Expr firstEnds, std::array<Expr, 2> tiles) {
     constexpr int fields = 3;
     Exprs found =
-        overChunks(firstSizes, Exprs(2 * fields + 1, b.i32(0)), [&](Expr sizes, Exprs state) {
-          Expr ends = b.value<ScanOp>(sizes.getType(), sizes) + state.back();
+        overChunks(firstEnds, Exprs(2 * fields + 1, b.i32(0)), [&](Expr ends, Exprs state) {
+          Expr before = state.back();
           Exprs next;
           for (auto [i, tile] : llvm::enumerate(tiles)) {
-            Expr isBefore = ends <= tile, isBegun = ends - sizes <= tile;
-            next.push_back(state[fields * i] + isBefore.to(b.getI32Type()).total(Combiner::Add));
-            next.push_back(
-                max(state[fields * i + 1], select(isBefore, ends, 0).total(Combiner::Max)));
-            next.push_back(
-                max(state[fields * i + 2], select(isBegun, ends, 0).total(Combiner::Max)));
+            Expr count = (ends <= tile - before).to(b.getI32Type()).total(Combiner::Add);
+            Expr start = before + select(count > 0, ends.extract(count - 1), 0);
+            // The last chunk that starts by the tile has it.
+            Expr isBegun = negate(belowUnsigned(tile, before));
+            next.append({state[fields * i] + count, select(isBegun, start, state[fields * i + 1]),
+                         select(isBegun, before + ends.extract(count), state[fields * i + 2])});
           }
-          next.push_back(min(state.back() + sizes.total(Combiner::Add), maxTiles));
+          next.push_back(min(before + tilesOf(ends), maxTiles));
           return next;
         });
     return {
         {{found[0], found[1], min(found[2], total)}, {found[3], found[4], min(found[5], total)}}};
   }
 
-  /// floor(share · total ÷ shares), without a product that could overflow.
-  Expr startOf(Expr share) { return share * (total / shares) + share * (total % shares) / shares; }
-
-  /// The last share w with w · total < (tile + 1) · shares. An estimate in f32 is off by at most
-  /// one, and two exact comparisons mend it.
-  Expr ownerOf(Expr tile) {
+  /// For each tile, the last share w with w · total < (tile + 1) · shares. An estimate in f32 is
+  /// off by at most one, and two exact comparisons mend it. Each tile has a lane of its own.
+  Exprs ownersOf(std::array<Expr, 4> tiles) {
+    Expr lane = b.iota({1, 4}), tile = tiles[0];
+    for (size_t i = 1; i < tiles.size(); ++i)
+      tile = select(equal(lane, i), tiles[i], tile);
     Expr estimate =
         ((tile + 1).toF32() * divideFast(shares.toF32(), max(total, 1).toF32())).to(b.getI32Type());
     Expr bound = (tile + 1).toI64() * shares.toI64();
     auto startsBy = [&](Expr share) {
       return (share.toI64() * total.toI64() < bound).to(b.getI32Type());
     };
-    return estimate - 1 + startsBy(estimate) + startsBy(estimate + 1);
+    Expr owners = estimate - 1 + startsBy(estimate) + startsBy(estimate + 1);
+    return llvm::map_to_vector(llvm::seq<int>(tiles.size()),
+                               [&](int i) { return owners.extract(b.i32(i)); });
   }
 };
 

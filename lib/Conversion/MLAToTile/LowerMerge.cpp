@@ -51,13 +51,13 @@ Exprs lower(tile::Builder &b, const Decode &decode, StoreSplitsOp op) {
   for (auto [i, value] : llvm::enumerate(splits))
     words = select(equal(index, i), b(value), words);
   Threads threads = threadsOf(op);
-  b.store({Workspace(b, decode).lineOf(b.workgroupId(0)), b.i32(0).broadcast({1, 1})},
+  b.store({Workspace(b, decode).lineOf(decode.range(b)), b.i32(0).broadcast({1, 1})},
           words.pin(Layout::deal(powers(1, index.shape().cols), 1, threads)));
   return {};
 }
 
 Exprs lower(tile::Builder &b, const Decode &decode, LoadSplitsOp op) {
-  Expr line = Workspace(b, decode).lineOf(b.workgroupId(0));
+  Expr line = Workspace(b, decode).lineOf(decode.range(b));
   return llvm::map_to_vector(llvm::seq<int>(op.getNumResults()),
                              [&](int i) { return b.lookUp(line, b.i32(i), b.getI32Type()); });
 }
@@ -75,7 +75,8 @@ Exprs lower(tile::Builder &b, const Decode &decode, AnnounceOp op) {
   Workspace workspace(b, decode);
   b.role = announcerOf(decode);
   return announce({{workspace.lineOf(b(op.getHeadOwner())), b(op.getHeadParts())},
-                   {workspace.lineOf(b.workgroupId(0)), b(op.getTailParts())}});
+                   {workspace.lineOf(decode.range(b)), b(op.getTailParts())}},
+                  decode.schedule.dieMerge);
 }
 
 /// One sequence's partials, and this workgroup's place among those that merge them.
@@ -122,15 +123,15 @@ void mergeByParts(const Decode &decode, const Workspace &workspace, const Split 
 
 void mergeEnds(tile::Builder &b, const Decode &decode, MergeOp op) {
   Workspace workspace(b, decode);
-  Expr owners[] = {b(op.getHeadOwner()), b.workgroupId(0)};
+  Expr owners[] = {b(op.getHeadOwner()), decode.range(b)};
   Rendezvous ends[] = {{workspace.lineOf(owners[0]), b(op.getHeadParts())},
                        {workspace.lineOf(owners[1]), b(op.getTailParts())}};
   for (auto [end, owner] : llvm::zip(ends, owners))
-    end.rank = b.workgroupId(0) - owner, end.helpers = end.parts;
+    end.rank = owners[1] - owner, end.helpers = end.parts;
   for (auto [end, ticket] : llvm::zip(ends, op.getTickets()))
     end.ticket = b(ticket);
   if (!op.getTickets().empty())
-    arrive(ends);
+    arrive(ends, decode.schedule.dieMerge);
 
   b.loop(b.i32(0), b.i32(2), b.i32(1), {}, [&](Expr which, Exprs) {
     auto pick = [&](Value head, Value tail) { return select(equal(which, 0), b(head), b(tail)); };
@@ -152,8 +153,7 @@ Exprs lower(tile::Builder &b, const Decode &decode, MergeOp op) {
   // The announcer also tells what to merge, so that the others need no registers to remember it.
   if (RoleAttr role = announcerOf(decode); role && !op.getTickets().empty())
     for (OpOperand &each : op->getOpOperands().drop_front())
-      each.set(b.value<ExtractOp>(
-          b.getI32Type(), b.localLoad(handOff(role, {b(each.get()).broadcast({1, 1})})[0])));
+      each.set(b.localLoad(handOff(role, {b(each.get()).broadcast({1, 1})})[0]).extract());
   b.when(b(op.getHeadParts()) + b(op.getTailParts()) > 0, [&] { mergeEnds(b, decode, op); });
   return {};
 }

@@ -3,6 +3,7 @@
 // A tile that lies in one page has one address, which all lanes share. Otherwise each row, or each
 // box of TMA, looks up its own page. A token whose index lies outside the cache is not read.
 
+#include "Rounding.h"
 #include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
@@ -86,6 +87,10 @@ Address addressOf(const Decode &decode, LoadPageOp op, const CachePart &part, co
   Rows stored(place.cache, part.isAside);
   Expr narrowStride = stored.tokenStride.to(b.getI32Type());
   Expr offset = place.page.toI64() * stored.pageStride;
+  // LLVM's own product reads a register that it has not set, and so may wait for a load into it.
+  if (decode.target->queuesLoads && isTile(offset.getType()))
+    offset = place.page.toI64() * stored.pageStride.to(b.getI32Type()).toI64() +
+             ((place.page * (stored.pageStride >> 32).to(b.getI32Type())).toI64() << 32);
   if (decode.sources[op.getSource()].pageSize > 1)
     offset = offset + (place.token * narrowStride).toI64();
 
@@ -151,8 +156,12 @@ Exprs lower(tile::Builder &b, const Decode &decode, LoadPageOp op) {
   if (slots > 0 && op.getPart().starts_with("rotary"))
     fetch->setAttr("slots", b.getI32IntegerAttr(slots));
   Expr tile = b.value<LocalLoadOp>(op.getType(), fetch->getResult(0), decode.schedule.batchReads);
+  // Where rows follow each other, one part's lines hold the others' too.
+  bool areScattered =
+      decode.spec.indexing == Indexing::Sparse ||
+      (decode.spec.indexing != Indexing::Packed && source.pageSize < decode.schedule.tokens);
   if (decode.schedule.producer && part.alignment < decode.target->copyBytes.back() &&
-      &part == &source.parts.back())
+      (areScattered || &part == &source.parts.back()))
     prefetchRows(b, decode, op, part);
   return {tile};
 }
@@ -192,8 +201,9 @@ Exprs lower(tile::Builder &b, DequantizeOp op) {
   if (isa<Float8E8M0FNUType>(elementOf(scales)))
     return {b.value<arith::ScalingExtFOp>(op.getType(), source, scales.broadcast(source.shape()),
                                           arith::FastMathFlagsAttr())};
+  // What would make a value NaN has made its score NaN.
   Expr wide = source.toF32();
-  return {(wide * scales.toF32()).to(element)};
+  return {roundUnlessNan(wide * scales.toF32(), element)};
 }
 
 Exprs lower(tile::Builder &b, ScaleOp op) {

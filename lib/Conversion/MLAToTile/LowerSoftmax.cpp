@@ -7,6 +7,7 @@
 // If the softmax has a role of its own, that hands over the weights, with a factor for the
 // accumulator.
 
+#include "Rounding.h"
 #include "mla/Dialect/MLA/Decode.h"
 #include "mla/Passes.h"
 
@@ -170,13 +171,8 @@ Exprs lower(tile::Builder &b, const Decode &decode, SoftmaxStepOp op) {
   };
   auto weigh = [&](const Exprs &from) {
     Expr weights = exp2(scores - referenceIn(from));
-    Expr rounded = weights.to(elementOf(op.getWeights()));
-    // Ties and NaN would take most of the instructions. A NaN still reaches the result by the sum.
-    if (auto narrowing = rounded.getDefiningOp<arith::TruncFOp>();
-        narrowing && elementOf(rounded).isBF16() && !decode.target->roundsToBf16) {
-      narrowing.setRoundingmode(arith::RoundingMode::to_nearest_away);
-      narrowing.setFastmath(arith::FastMathFlags::nnan);
-    }
+    // A NaN still reaches the result by the sum.
+    Expr rounded = roundUnlessNan(weights, elementOf(op.getWeights()));
     if (!schedule.groupProducts)
       rounded = rounded.pin(decode.valueProduct().layouts()[0]);
     return Exprs{rounded, from[0], from[1] + inThread(weights, Combiner::Add), from[2]};

@@ -67,13 +67,9 @@ Exprs mergeParts(tile::Builder &b, MergeTile tile, Expr count, PartReader read, 
       next[i] = next[i] + state[i] * exp2((state[0] - reference) * log2e);
     return next;
   };
-  Exprs state =
-      fitsTile
-          ? step(b.i32(0), {})
-          : b.all(b.loop(b.i32(0), count, b.i32(tile.parts),
-                         {b.filled(column, lowestScore), b.filled(column, 0), b.filled(result, 0)},
-                         step)
-                      .getResults());
+  Exprs state = step(b.i32(0), {});
+  if (!fitsTile)
+    state = b.all(b.loop(b.i32(tile.parts), count, b.i32(tile.parts), state, step).getResults());
   return {state[2] * select(equal(state[1], 0), 0, divideFast(b.f32(1), state[1])),
           state[0] + log2(state[1]) * (1 / log2e)};
 }

@@ -9,6 +9,10 @@
 // have arrived. So nobody waits for a workgroup that is not running, and a running one arrives
 // before it waits. The last to start is always a helper. It alone saw how many arrived early, and
 // it tells the others as it arrives; that gives each helper its place.
+//
+// Where workgroups try to merge within a die, the mark also says which die the first is on, and a
+// fourth field counts those on another. One that finds all started, and none elsewhere, leaves its
+// part in their L2 with no write-back. The helpers read it by coherent loads.
 
 #ifndef MLA_CONVERSION_MLATOTILE_RENDEZVOUS_H
 #define MLA_CONVERSION_MLATOTILE_RENDEZVOUS_H
@@ -29,9 +33,9 @@ struct Rendezvous {
   tile::Expr rank = {}, helpers = {};
 };
 
-tile::Exprs announce(llvm::ArrayRef<Rendezvous> meetings);
+tile::Exprs announce(llvm::ArrayRef<Rendezvous> meetings, bool withinDie);
 /// Releases this workgroup's stores, and acquires the others' if it is to help.
-void arrive(llvm::MutableArrayRef<Rendezvous> meetings);
+void arrive(llvm::MutableArrayRef<Rendezvous> meetings, bool withinDie);
 
 } // namespace mla
 

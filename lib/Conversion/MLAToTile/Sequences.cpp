@@ -11,14 +11,32 @@ namespace {
 Expr clamp(Expr value, Expr most) { return minUnsigned(value, most); }
 Expr atMost(Expr value, Expr most) { return negate(belowUnsigned(most, value)); }
 
+Expr mostQueries(tile::Builder &b, const Decode &decode) {
+  Params batch(b, decode.problem.getBatches().front());
+  return decode.spec.maxQueries > 1 ? batch[Property::MaxQueries] : b.i32(1);
+}
+
 } // namespace
 
-Sequence::Sequence(const Decode &decode, Expr index, Expr isPresent) {
+std::pair<Expr, Expr> uncheckedQueries(const Decode &decode, Expr index) {
+  Expr most = mostQueries(index.builder(), decode), first = index * most;
+  if (decode.spec.indexing == Indexing::Sparse)
+    return {first, most};
+  Params batch(index.builder(), decode.problem.getBatches().front());
+  Expr given = tile::isPresent(batch[Property::QoIndptr]);
+  auto read = [&](Expr at) {
+    return batch.indexAt(Property::QoIndptr, at, given, decode.spec.wideIndices);
+  };
+  first = select(given, read(index), first);
+  return {first, select(given, max(read(index + 1) - first, 0), most)};
+}
+
+Sequence::Sequence(const Decode &decode, Expr index) {
   tile::Builder &b = index.builder();
   const KernelSpec &spec = decode.spec;
   ProblemOp problem = decode.problem;
   auto read = [&](const Params &from, Property array, Expr at, Expr mask = {}) {
-    return from.indexAt(array, at, both(isPresent, mask), spec.wideIndices);
+    return from.indexAt(array, at, mask, spec.wideIndices);
   };
 
   Expr isValid;
@@ -60,15 +78,8 @@ Sequence::Sequence(const Decode &decode, Expr index, Expr isPresent) {
     isValid = isValid & atMost(queries.length, b.i32(mostPositions));
   }
 
-  Params batch(b, problem.getBatches().front());
-  Expr rows = Params(b, problem.getQ())[Property::Size0];
-  Expr most = spec.maxQueries > 1 ? batch[Property::MaxQueries] : b.i32(1), first = index * most,
-       count = most;
-  if (spec.indexing != Indexing::Sparse) {
-    Expr given = tile::isPresent(batch[Property::QoIndptr]);
-    first = select(given, read(batch, Property::QoIndptr, index, given), first);
-    count = select(given, max(read(batch, Property::QoIndptr, index + 1, given) - first, 0), count);
-  }
+  Expr rows = Params(b, problem.getQ())[Property::Size0], most = mostQueries(b, decode);
+  auto [first, count] = uncheckedQueries(decode, index);
   queries.first = clamp(first, rows);
   Expr room = rows - queries.first, firstRow = decode.firstRow(b);
   isValid = isValid & (count <= min(room, most));

@@ -9,8 +9,8 @@
 namespace mla {
 
 struct Sequence {
-  /// `index` is a scalar or a tile, and `isPresent` is null if it is always in the batch.
-  Sequence(const Decode &decode, tile::Expr index, tile::Expr isPresent = {});
+  /// `index` is a scalar or a tile, and lies in the batch.
+  Sequence(const Decode &decode, tile::Expr index);
 
   /// As mla.tokens has them.
   struct Tokens {
@@ -20,6 +20,9 @@ struct Sequence {
   Queries queries;
   tile::Expr invalid;
 };
+
+/// The first of a sequence's query tokens and their count, as the batch's arrays have them.
+std::pair<tile::Expr, tile::Expr> uncheckedQueries(const Decode &decode, tile::Expr index);
 
 } // namespace mla
 

@@ -65,8 +65,17 @@ Expr Backend::pack(ArrayRef<Element> elements, int bits) {
   llvm::SmallSetVector<Value, 4> words;
   for (Element element : elements)
     words.insert(element.value);
-  if (words.size() > 2)
-    return pack({{pack(elements.take_front(2), 8), 0}, {pack(elements.drop_front(2), 8), 0}}, 16);
+  if (words.size() > 2) {
+    // Each half brings its neighbours along, so that a transposition shares these steps.
+    auto half = [&](Element low, Element high) -> Element {
+      if (low.index != high.index)
+        return {pack({low, high}, 8), 0};
+      int even = low.index & ~1;
+      return {permute(b(low.value), b(high.value), {even, 4 + even, even + 1, 5 + even}),
+              low.index % 2};
+    };
+    return pack({half(elements[0], elements[1]), half(elements[2], elements[3])}, 16);
+  }
   std::array<int, 4> bytes{};
   int next = 0;
   for (Element element : elements)

@@ -215,6 +215,7 @@ LogicalResult Distributor::visit(Operation *op) {
         define(each,
                backend->workgroupId(each.getAxis() != (launchValue(kernel, "rows_first") != 0)));
       }))
+      .Case(does([&](DieIdOp each) { define(each, backend->dieId()); }))
       .Case(does([&](LLVM::PoisonOp each) {
         define(each, b(b.make<LLVM::PoisonOp>(flatten(TypeRange(each.getType())).front())));
       }))
@@ -224,10 +225,7 @@ LogicalResult Distributor::visit(Operation *op) {
         Element element = values[each.getSource()].front();
         values[each].assign(registersOf(each.getType()), element);
       }))
-      .Case(does([&](ExtractOp each) {
-        Expr word = scalar(each.getSource()).bitcast(b.getI32Type());
-        define(each, backend->uniform(word).bitcast(each.getType()));
-      }))
+      .Case(does([&](ExtractOp each) { visitExtract(each); }))
       .Case(does([&](ReshapeOp each) { values.insert({each, values[each.getSource()]}); }))
       .Case(does([&](LookaheadOp each) { define(each, scalar(each.getCondition())); }))
       .Case(does([&](PermuteOp each) { values.insert({each, values[each.getSource()]}); }))
@@ -314,9 +312,13 @@ LogicalResult Distributor::visitFence(FenceOp op) {
     units->fenceOperands();
     return success();
   }
-  b.make<LLVM::FenceOp>(op.getKind() == FenceKind::Release ? LLVM::AtomicOrdering::release
-                                                           : LLVM::AtomicOrdering::acquire,
-                        backend->deviceScope());
+  // On a chip of several dies, `die` asks for no more than the wait that follows.
+  using enum LLVM::AtomicOrdering;
+  b.make<LLVM::FenceOp>(op.getKind() == FenceKind::Die       ? acq_rel
+                        : op.getKind() == FenceKind::Release ? release
+                                                             : acquire,
+                        op.getKind() == FenceKind::Die && target.dies > 1 ? "singlethread"
+                                                                          : backend->deviceScope());
   backend->completeFence();
   return success();
 }

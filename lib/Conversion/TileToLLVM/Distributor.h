@@ -60,6 +60,7 @@ private:
   mlir::LogicalResult visitConstant(mlir::arith::ConstantOp op);
   void visitIota(tile::IotaOp op);
   void visitMove(mlir::Value source, mlir::Value result);
+  void visitExtract(tile::ExtractOp op);
   void visitSlice(tile::SliceOp op);
   void visitInsert(tile::InsertOp op);
   void visitReduce(tile::ReduceOp op);
@@ -68,7 +69,6 @@ private:
   llvm::SmallVector<Exprs> packedMagnitudes(tile::ReduceOp op);
   void visitScan(tile::ScanOp op);
   void visitAnyAbove(tile::AnyAboveOp op);
-  void visitMma(tile::MmaOp op);
   Expr emitScalar(mlir::Operation *op, const Exprs &operands);
   Expr toScalar(Element element, mlir::Type type);
   Element fromScalar(Expr value);
@@ -102,6 +102,9 @@ private:
   void visitMbarrierWait(tile::MbarrierWaitOp op);
   void visitTmaCopy(tile::TmaCopyOp op);
 
+  // WaveProducts.cpp: the products that single waves issue.
+  void visitMma(tile::MmaOp op);
+
   // GroupProducts.cpp: the products that warpgroups issue.
   mlir::FailureOr<GroupOperand> describeOperand(tile::AsyncMmaOp op, int which, const Bases &lines);
   mlir::LogicalResult visitAsyncMma(tile::AsyncMmaOp op);
@@ -113,6 +116,8 @@ private:
   std::unique_ptr<Backend> backend;
   AsyncUnits *units;
   llvm::DenseMap<mlir::Value, Elements> values;
+  /// The instructions that read shared memory.
+  llvm::DenseSet<mlir::Operation *> sharedReads;
   /// These count from the first of the role's.
   Expr thread, lane, wave;
   Expr sharedBase, warpgroup;

@@ -191,14 +191,18 @@ LogicalResult Distributor::visitLoad(LoadOp op) {
   int count = addresses.vector(target.loadsUnaligned), bits = count * bitsOf(op.getType());
   if (failed(checkWholeBytes(op, bits)))
     return failure();
+  bool isNear = op.getNear() && bitsOf(op.getOffsets()) == 32 && bits >= 32;
+  if (op.getCoherent() && (!isNear || target.dies == 1))
+    return op.emitOpError("is coherent, so it needs a chip of several dies, near offsets in i32, "
+                          "and runs of whole words");
   Bases repeats = without(layout.reg, powers(1, count));
   Type element = elementOf(op.getType());
   auto readRun = [&](int offset) {
     // LLVM widens what a narrower one gives only where that is used, and waits for it there.
-    if (GlobalAddresses::Place place = addresses.at(offset);
-        op.getNear() && bitsOf(op.getOffsets()) == 32 && bits >= 32)
-      if (Expr loaded = backend->loadMasked(scalar(op.getBase()), place.offset, place.immediate,
-                                            place.isPresent, runType(b, count, element)))
+    if (GlobalAddresses::Place place = addresses.at(offset); isNear)
+      if (Expr loaded =
+              backend->loadMasked(scalar(op.getBase()), place.offset, place.immediate,
+                                  place.isPresent, runType(b, count, element), op.getCoherent()))
         return elementsOf(loaded, count, element);
     GlobalAddresses::Place place = addresses.forReading(offset);
     if (isForLater(op) && without(layout.lane, {0}).empty())
@@ -330,7 +334,11 @@ void Distributor::visitLocalLoad(LocalLoadOp op) {
     base = advance(sharedBase, *ring.getAddress());
     own.value = own.value + scalar(view.slot) * tileBytes(ring.getType());
   }
+  Operation *before = &*std::prev(b.getInsertionPoint());
   forEachInstruction(access, base, view.origin, own, addressOf, read);
+  for (Operation &each : llvm::make_range(++before->getIterator(), b.getInsertionPoint()))
+    if (!isMemoryEffectFree(&each))
+      sharedReads.insert(&each);
   values[op] = elements;
   if (constexpr size_t manyReadBits = 2; op.getBatched() && access.repeats.size() >= manyReadBits)
     backend->endBatch(/*awaitsReads=*/true);

@@ -2,6 +2,8 @@
 
 #include "Distributor.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mla::tile;
 
@@ -20,36 +22,26 @@ bool roundsByAdding(Operation *op) {
          narrowing.getFastmath() == arith::FastMathFlags::nnan;
 }
 
-/// Combines in pairs, which gives a short chain and a fixed order.
+/// Combines in a fixed order. Pairs give a short chain. But term by term, a product joins its sum
+/// in one instruction, and so do two maxima of integers.
 Expr combineAll(Combiner combiner, Exprs terms) {
+  if (combiner == Combiner::Add ? terms.front().getDefiningOp<arith::MulFOp>() != nullptr
+                                : terms.front().getType().isInteger())
+    return std::accumulate(terms.begin() + 1, terms.end(), terms.front(),
+                           [&](Expr sum, Expr term) { return combineWith(combiner, term, sum); });
   for (size_t count = terms.size(); count > 1; count /= 2)
     for (size_t i = 0; i < count / 2; ++i)
       terms[i] = combineWith(combiner, terms[2 * i], terms[2 * i + 1]);
   return terms.front();
 }
 
-/// Whether `sum` may come unchanged from a product that another instruction makes.
-bool mayComeFromOther(Value sum, const MatrixInstruction &instruction) {
-  llvm::SetVector<Value> sources;
-  sources.insert(sum);
-  for (size_t i = 0; i < sources.size(); ++i) {
-    Operation *op = sources[i].getDefiningOp();
-    if (auto product = dyn_cast_or_null<MmaOp>(op)) {
-      if (product.getTiling() && &product.getInstruction() != &instruction)
-        return true;
-    } else if (!op || op->getNumRegions() > 0) {
-      op = op ? op : Value(sources[i]).getParentBlock()->getParentOp();
-      auto follow = [&](Operation *giver) {
-        sources.insert_range(llvm::make_filter_range(
-            giver->getOperands(), [&](Value each) { return each.getType() == sum.getType(); }));
-      };
-      follow(op);
-      for (Region &region : op->getRegions())
-        for (Block &block : region)
-          follow(block.getTerminator());
-    }
-  }
-  return false;
+/// The signed maximum is the largest word whose sign is clear, and the unsigned one the largest
+/// whose sign is set. So only one word needs its sign masked off.
+Expr largestWithoutSign(const Exprs &words) {
+  Expr negative = words.front();
+  for (Expr word : llvm::drop_begin(words))
+    negative = word.builder().value<LLVM::UMaxOp>(word, negative);
+  return max(combineAll(Combiner::Max, words), negative & INT32_MAX);
 }
 
 } // namespace
@@ -175,6 +167,24 @@ void Distributor::visitMove(Value source, Value result) {
   values[result] = moved;
 }
 
+void Distributor::visitExtract(ExtractOp op) {
+  Exprs words = llvm::map_to_vector(
+      values[op.getSource()], [&](Element each) { return b(each.value).bitcast(b.getI32Type()); });
+  if (!op.getOffset())
+    return define(op, backend->uniform(words.front()).bitcast(op.getType()));
+  Expr offset = scalar(op.getOffset());
+  Layout layout = layoutOf(op.getSource());
+  for (int basis : layout.reg) {
+    for (size_t i = 0; i < words.size() / 2; ++i)
+      words[i] = select(unequal(offset & basis, 0), words[2 * i + 1], words[2 * i]);
+    words.truncate(words.size() / 2);
+  }
+  Bases toLanes;
+  for (int basis : powers(1, shapeOf(op.getSource()).size()))
+    toLanes.push_back(Layout{layout.lane, {}, {}}.registerOf(basis));
+  define(op, backend->readLane(words.front(), evaluate(offset, toLanes)).bitcast(op.getType()));
+}
+
 void Distributor::visitSlice(SliceOp op) {
   Layout from = layoutOf(op.getSource()), to = layoutOf(op);
   Shape whole = shapeOf(op.getSource());
@@ -243,9 +253,16 @@ SmallVector<Exprs> Distributor::packedMagnitudes(ReduceOp op) {
 void Distributor::visitReduce(ReduceOp op) {
   Layout from = layoutOf(op.getSource()), to = layoutOf(op);
   Shape fine = shapeOf(op.getSource()), coarse = shapeOf(op.getType());
+  auto masked = op.getSource().getDefiningOp<arith::AndIOp>();
+  APInt mask;
+  bool dropsSigns = masked && op.getCombiner() == Combiner::Max &&
+                    matchPattern(masked.getRhs(), m_ConstantInt(&mask)) && mask == INT32_MAX;
   SmallVector<Exprs> blocks(to.registers());
-  for (auto [i, element] : llvm::enumerate(values[op.getSource()]))
+  for (auto [i, element] : llvm::enumerate(values[dropsSigns ? masked.getLhs() : op.getSource()]))
     blocks[to.registerOf(fine.coarsen(combine(from.reg, i), coarse))].push_back(b(element.value));
+  if (dropsSigns)
+    for (Exprs &block : blocks)
+      block = {largestWithoutSign(block)};
   if (SmallVector<Exprs> fewer = packedMagnitudes(op); !fewer.empty())
     blocks = fewer;
   int lanes = 0;
@@ -261,6 +278,13 @@ void Distributor::visitScan(ScanOp op) {
   Layout layout = layoutOf(op);
   Exprs prefixes = b.all(flatten(ValueRange(op.getSource()))), totals = prefixes;
   for (int basis : powers(1, shapeOf(op.getType()).size())) {
+    // If all that is left lies along the lanes, the chip may have a quicker way.
+    if (layout.lane == powers(basis, shapeOf(op.getType()).size()))
+      if (Expr sums = backend->scanLanes(totals.front())) {
+        for (Expr &prefix : prefixes)
+          prefix = prefix + (sums - totals.front());
+        break;
+      }
     int partner = layout.registerOf(basis);
     int laneBit = Layout{layout.lane, {}, {}}.registerOf(basis);
     Exprs before = totals;
@@ -299,60 +323,6 @@ void Distributor::visitAnyAbove(AnyAboveOp op) {
   for (auto [limit, value] : largest)
     isAbove = isAbove | (value > b(limit));
   define(op, backend->anyLane(isAbove));
-}
-
-void Distributor::visitMma(MmaOp op) {
-  const MatrixInstruction &instruction = op.getInstruction();
-  const MatrixAtom &atom = instruction.atom;
-  MatmulShape shape = op.getMatmulShape();
-  Tiling tiling = op.getTiling()->value();
-  std::array<Layout, 3> layouts = op.getLayouts();
-  Elements a = values[op.getA()], bElements = values[op.getB()], c = values[op.getC()];
-
-  if (size_t each = 1 << atom.c.reg.size(); mayComeFromOther(op.getC(), instruction))
-    for (size_t at = 0; at < c.size(); at += each) {
-      auto sums = MutableArrayRef(c).slice(at, each);
-      Exprs ready =
-          backend->handOver(llvm::map_to_vector(sums, [&](Element sum) { return b(sum.value); }));
-      for (auto [sum, value] : llvm::zip(sums, ready))
-        sum.value = value;
-    }
-
-  // An instruction's registers are the first ones of each layout, so they follow each other.
-  std::array<std::map<int, Exprs>, 2> packed;
-  auto operand = [&](int which, const Elements &elements, const Fragment &fragment, int offset) {
-    int first = layouts[which].registerOf(offset);
-    auto [entry, isNew] = packed[which].try_emplace(first);
-    if (isNew)
-      entry->second = wordsOf(ArrayRef(elements).slice(first, 1 << fragment.reg.size()),
-                              bitsOf(op.getOperand(which)));
-    return entry->second;
-  };
-  auto coordinates = [&](Dim dim) { return spanOf(tiling.repeats(dim, shape)); };
-  if (op.getBatched()) {
-    for (int k : coordinates(DimK))
-      for (int n : coordinates(DimN))
-        operand(1, bElements, atom.b, shape.offsetInB(k, n));
-    backend->endBatch(/*awaitsReads=*/false);
-  }
-  // k is outermost, so that neighbouring instructions do not wait for each other.
-  for (int k : coordinates(DimK))
-    for (int n : coordinates(DimN))
-      for (int m : coordinates(DimM)) {
-        auto sums = MutableArrayRef(c).slice(layouts[2].registerOf(shape.offsetInC(m, n, k)),
-                                             1 << atom.c.reg.size());
-        Exprs left = operand(0, a, atom.a, shape.offsetInA(m, k));
-        Exprs right = operand(1, bElements, atom.b, shape.offsetInB(k, n));
-        Element scale;
-        if (op.getScales())
-          scale = elementAt(op.getScales(), shapeOf(op.getB()), shape.offsetInB(k, n));
-        Exprs results = backend->multiply(
-            instruction, left, right,
-            llvm::map_to_vector(sums, [&](Element each) { return b(each.value); }), scale);
-        for (auto [sum, result] : llvm::zip(sums, results))
-          sum.value = result;
-      }
-  values[op] = c;
 }
 
 } // namespace mla

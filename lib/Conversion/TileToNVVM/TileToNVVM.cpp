@@ -52,6 +52,12 @@ public:
                                  NVVM::ShflKind::bfly, UnitAttr());
   }
 
+  /// Unlike a shuffle's, this result goes to a uniform register.
+  Expr readLane(Expr word, Expr lane) override {
+    return reduceLanes(select(equal(b.value<NVVM::LaneIdOp>(i32), lane), word, 0),
+                       target.waveSize - 1, Combiner::Add);
+  }
+
   Expr reduceLanes(Expr value, int mask, Combiner combiner) override {
     if (mask != target.waveSize - 1 || value.getType() != i32)
       return Backend::reduceLanes(value, mask, combiner);

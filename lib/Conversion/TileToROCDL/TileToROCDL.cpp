@@ -21,13 +21,14 @@ namespace mla {
 namespace {
 
 constexpr int maxVmcnt = 63, maxLgkmcnt = 15, maxImmediate = 4095;
-constexpr int nontemporal = 2; // The nt bit of a cache policy.
+constexpr int nontemporal = 2, coherent = 16; // The nt and sc1 bits of a cache policy.
 constexpr unsigned constantAddressSpace = 4, bufferAddressSpace = 8;
 
 enum DppControl : uint16_t {
   QuadMirror = 0x1b,
   QuadSwapPairs = 0x4e,
   QuadSwapNeighbours = 0xb1,
+  RowShiftRight = 0x110,
   RowRotate8 = 0x128,
   RowHalfMirror = 0x141,
   RowBroadcast15 = 0x142,
@@ -63,6 +64,11 @@ public:
   Expr workgroupId(int axis) override {
     return axis ? b.value<ROCDL::BlockIdYOp>(i32) : b.value<ROCDL::BlockIdXOp>(i32);
   }
+  Expr dieId() override {
+    // s_getreg names a field by its register, its first bit and its size less one.
+    constexpr int xccId = 20 | 0 << 6 | 3 << 11;
+    return intrinsic(b, "llvm.amdgcn.s.getreg", i32, b.i32(xccId));
+  }
   Expr uniform(Expr word) override { return b.value<ROCDL::ReadfirstlaneOp>(i32, word); }
   Expr laneZero() override {
     return assembly(b, "v_mov_b32 $0, 0", "=v", i32, {}, /*isOrdered=*/true);
@@ -77,6 +83,22 @@ public:
     if (mask < 32)
       return b.value<ROCDL::DsSwizzleOp>(i32, word, b.i32(mask << 10 | 0x1f));
     return b.value<ROCDL::DsBpermuteOp>(i32, ((threadId() & 63) ^ mask) * 4, word);
+  }
+
+  Expr readLane(Expr word, Expr lane) override {
+    return b.value<ROCDL::ReadlaneOp>(i32, word, lane);
+  }
+
+  /// Within each row of 16 lanes first, and then from each row's last lane to the later rows.
+  Expr scanLanes(Expr word) override {
+    auto add = [&](int control, int rows) {
+      word = word + b.value<ROCDL::DPPUpdateOp>(i32, b.i32(0), word, control, rows, 0xf, true);
+    };
+    for (int distance : powers(1, 16))
+      add(RowShiftRight + distance, 0b1111);
+    add(RowBroadcast15, 0b1010);
+    add(RowBroadcast31, 0b1100);
+    return word;
   }
 
   Expr reduceLanes(Expr value, int mask, Combiner combiner) override {
@@ -163,7 +185,7 @@ public:
     constexpr int fp4Format = 4, unitScale = 127;
     int formatOfA = instruction.a == ElementType::E5M2;
     int depth = instruction.atom.size[DimK];
-    bool hasFormats = depth == 128;
+    bool hasFormats = depth > 32;
     auto operand = [&](const Exprs &words) {
       if (hasFormats)
         return vectorOf(words);
@@ -186,7 +208,8 @@ public:
     using namespace ROCDL;
     switch (hasFormats ? ElementType::FP4 : instruction.a) {
     case ElementType::FP4:
-      return mfma<mfma_scale_f32_16x16x128_f8f6f4>(operands);
+      return depth == 64 ? mfma<mfma_scale_f32_32x32x64_f8f6f4>(operands)
+                         : mfma<mfma_scale_f32_16x16x128_f8f6f4>(operands);
     case ElementType::BF16:
       return depth == 16 ? mfma<mfma_f32_16x16x16bf16_1k>(operands)
                          : mfma<mfma_f32_16x16x32_bf16>(operands);
@@ -215,10 +238,11 @@ public:
   /// Narrow offsets go through a buffer descriptor, which gives zeros for those beyond its range.
   bool masksCopies(int offsetBits) const override { return offsetBits == 32; }
 
-  Expr loadMasked(Expr base, Expr offset, int immediate, Expr isPresent, Type type) override {
-    return b.value<ROCDL::RawPtrBufferLoadOp>(type, describe(base),
-                                              masked(offset, isPresent) + immediate, b.i32(0),
-                                              b.i32(cachePolicy), nullptr, nullptr, nullptr);
+  Expr loadMasked(Expr base, Expr offset, int immediate, Expr isPresent, Type type,
+                  bool isCoherent) override {
+    return b.value<ROCDL::RawPtrBufferLoadOp>(
+        type, describe(base), masked(offset, isPresent) + immediate, b.i32(0),
+        b.i32(isCoherent ? coherent : cachePolicy), nullptr, nullptr, nullptr);
   }
 
   void copy(const Copy &copy) override {
@@ -309,7 +333,7 @@ private:
     word = reduceLanes(word, 15, combiner);
     for (DppControl control : {RowBroadcast15, RowBroadcast31})
       word = combineWith(combiner, word, dpp(word, control));
-    return b.value<ROCDL::ReadlaneOp>(i32, word, b.i32(target.waveSize - 1));
+    return readLane(word, b.i32(target.waveSize - 1));
   }
 
   template <typename Op>

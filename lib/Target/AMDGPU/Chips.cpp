@@ -24,6 +24,7 @@ TargetInfo describeCdna() {
   TargetInfo target{};
   target.vendor = Vendor::AMD;
   target.waveSize = 64;
+  target.dies = 8;
   target.registersPerUnit = 4 * 512 * 64;
   target.registersPerLane = 512;
   target.speeds.issueCycles = 4; // A SIMD has 16 lanes.
@@ -86,6 +87,15 @@ TargetInfo describeGfx950() {
                         {"mfma.scale.f32.16x16x128.f8f6f4:bf8.fp4", E5M2, FP4, onFp4},
                         {"mfma.f32.16x16x32.fp8.fp8", FP8, FP8, mfma(32)},
                         {"mfma.f32.16x16x32.fp8.bf8", E5M2, FP8, mfma(32)}});
+  // It comes last, so only a product that looks for it gets it. At this depth it has twice the
+  // rate.
+  target.matrix.push_back({"mfma.scale.f32.32x32x64.f8f6f4",
+                           FP8,
+                           FP8,
+                           {{32, 32, 64},
+                            {"k0 k1 k2 k3 k5", "m0 m1 m2 m3 m4 k4"},
+                            {"k0 k1 k2 k3 k5", "n0 n1 n2 n3 n4 k4"},
+                            {"n0 n1 n3 n4", "m0 m1 m2 m3 m4 n2"}}});
   target.transposingReads = {{"ds.read.tr16.b64", 16, 8, {0, 1}, {2, 3, ~0, ~1, 4, 5}},
                              {"ds.read.tr8.b64", 8, 8, {0, 1, 2}, {3, ~0, ~1, ~2, 4, 5}}};
   target.phases.insert(target.phases.end(), {{4, false, 128, powers(1, 32)},

@@ -35,10 +35,11 @@ const Instruction *findUseOf(ArrayRef<Instruction> code, const Operand &result, 
 template <int beyondPasses>
 const Instruction *findEarlyUse(const Routine &routine, ArrayRef<Routine>) {
   for (auto [at, each] : enumerate(routine.code))
-    if (each.is("V_MFMA") && each.opcode.contains("_16X16X")) {
+    if (each.is("V_MFMA")) {
       // With an operand of 8 bits, the one for all narrow formats takes twice the passes.
       auto isWide = [](const Operand &operand) { return operand.count == 8; };
       int passes = each.opcode.contains("F8F6F4") && any_of(each.sources, isWide) ? 8 : 4;
+      passes *= each.opcode.contains("_32X32X") ? 2 : 1;
       if (const Instruction *use =
               findUseOf(routine.code, each.results[0], at, passes + beyondPasses, false))
         return use;
@@ -69,8 +70,11 @@ void pauseBeforeBranches(Module &module) {
       });
       for (Value *each : last)
         append("", each);
+      auto isLarge = [](Value *each) {
+        return cast<IntrinsicInst>(each)->getCalledFunction()->getName().contains("32x32x");
+      };
       if (!last.empty())
-        append("s_nop 11", {});
+        append(any_of(last, isLarge) ? "s_nop 11\ns_nop 7" : "s_nop 11", {});
     }
 }
 

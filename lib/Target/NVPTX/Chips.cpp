@@ -24,7 +24,7 @@ TargetInfo describeSm90a() {
   target.speeds.barrierCycles = 600; // Fitted, as is the next.
   target.speeds.rowCycles = 300;
   target.groupWaves = 4;
-  target.hasMbarriers = target.hasTma = target.hasOneL2 = true;
+  target.hasMbarriers = target.hasTma = true;
   target.copyBytes = {16, 8, 4};
   target.dependentLaunch = target.roundsToBf16 = true;
   target.nativeFp8 = ElementType::FP8;

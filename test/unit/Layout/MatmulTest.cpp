@@ -189,6 +189,11 @@ TEST_F(Hopper, CheckNamesTheFault) {
 TEST(Targets, TheDeepestInstructionThatFitsIsChosen) {
   for (const TargetInfo &target : allTargets())
     for (const MatrixInstruction &each : target.matrix) {
+      // A product has to look for one of more rows.
+      if (!each.isForGroups && each.atom.size[DimM] > 16) {
+        EXPECT_NE(target.findMatrix(each.a, each.b, each.atom.size[DimK]), &each) << each.name;
+        continue;
+      }
       EXPECT_EQ(each.isForGroups ? target.findGroupMatrix(each.a, each.split)
                                  : target.findMatrix(each.a, each.b, each.atom.size[DimK]),
                 &each)

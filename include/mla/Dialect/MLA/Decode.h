@@ -35,6 +35,8 @@ struct Decode : DecodePlan {
 
   mlir::Type typeOf(ElementType type) const { return tile::typeOf(problem.getContext(), type); }
   llvm::SmallVector<MaskInterface> masks() const;
+  /// Which of the ranges of tiles is this workgroup's.
+  tile::Expr range(tile::Builder &b) const;
   /// The first row of this workgroup's block.
   tile::Expr firstRow(tile::Builder &b) const;
   /// `row` counts within that block.

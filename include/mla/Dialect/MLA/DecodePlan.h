@@ -80,7 +80,7 @@ struct DecodePlan {
   /// The rows of the boxes in which TMA copies a part; 0 if threads copy it.
   int boxRows(const KvSource &source, const CachePart &part) const;
   int producerWaves() const;
-  int producerRegisters() const { return producerWaves() == 1 ? 24 : 48; }
+  int producerRegisters() const;
 };
 
 /// Why `schedule` cannot serve `spec`, for a kernel of any op; empty if it can.

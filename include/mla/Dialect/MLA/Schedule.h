@@ -43,6 +43,7 @@
   X(fp8Scores, "fp8_scores", 0, 0, 1, false, "QK on the fp8 matrix units") \
   X(fp8Values, "fp8_values", 0, 0, 1, false, "PV on the fp8 matrix units; needs `fast`") \
   X(secondLaunch, "second_launch", 0, 0, 1, false, "the split reduce is a launch of its own") \
+  X(dieMerge, "die_merge", 0, 0, 1, false, "with no second launch, a sequence's ranges go to one die (XCD), and merge there with no fence") \
   X(narrowParts, "narrow_parts", 0, 0, 1, false, "split-KV partials are block-scaled 16-bit integers, not f32") \
   X(mergeParts, "merge_parts", 8, 2, 64, true, "the most partials that one step of the split reduce reads") \
   X(dealChunk, "deal_chunk", 256, 1, 512, true, "sequences that one step of the tile scheduler reads") \

@@ -40,6 +40,8 @@ public:
   Expr insert(Expr part, int row, int column) const;
   /// Combines the whole tile into a scalar.
   Expr total(Combiner combiner) const;
+  /// The element at a row-major offset, which a tile of one element does without.
+  Expr extract(mlir::Value offset = {}) const;
 
 private:
   Builder *owner = nullptr;
@@ -106,6 +108,7 @@ struct Address {
   Expr base, offsets, mask = {}, rows = {};
   int width = 0; ///< 0 for all columns.
   int alignment = 16;
+  bool isCoherent = false; ///< For a load.
 };
 
 class Builder : public mlir::ImplicitLocOpBuilder {

@@ -206,7 +206,7 @@ def Tile_AtomicKind : Tile_Enum<"AtomicKind", "an atomic operation", [
   I32EnumAttrCase<"Exchange", 2, "exchange">]>;
 def Tile_FenceKind : Tile_Enum<"FenceKind", "what a fence orders", [
   I32EnumAttrCase<"Release", 0, "release">, I32EnumAttrCase<"Acquire", 1, "acquire">,
-  I32EnumAttrCase<"Operands", 2, "operands">]>;
+  I32EnumAttrCase<"Operands", 2, "operands">, I32EnumAttrCase<"Die", 3, "die">]>;
 
 class Tile_Of<list<Type> elements, string summary> : Type<
     And<[RankedTensorOf<elements>.predicate, CPred<"::mla::tile::isTile($_self)">]>,

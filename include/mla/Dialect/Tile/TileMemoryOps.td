@@ -42,13 +42,15 @@ def Tile_LoadOp : Tile_GlobalOp<"load", [DeclareOpInterfaceMethods<MemoryEffects
     Each of the `offsets`, in unsigned bytes, starts a run of neighbours in a row; its address is a
     multiple of `alignment`. An element is zero, and its address is not touched, if its block's
     `mask` is false, its row is not below `rows`, or its column is not below `width`. `constant`
-    promises that the launch does not write the memory. `near` promises that offsets in i32 are below 2^31.
+    promises that the launch does not write the memory. `near` promises that offsets in i32 are
+    below 2^31. A `coherent` load reads past its compute unit's cache. It needs a chip of several
+    dies, `near`, and runs of whole words.
 
     ```mlir
     %q = tile.load %base[%rowOffsets : tensor<16x1xi64>] rows %count -> tensor<16x512xbf16>
     ```
   }];
-  let arguments = !con(address, (ins UnitAttr:$constant, UnitAttr:$near));
+  let arguments = !con(address, (ins UnitAttr:$constant, UnitAttr:$near, UnitAttr:$coherent));
   let results = (outs Tile_Any:$result);
   let assemblyFormat = addressFormat # "attr-dict `->` type($result)";
 }

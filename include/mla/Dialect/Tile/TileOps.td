@@ -28,6 +28,19 @@ def Tile_WorkgroupIdOp : Tile_Op<"workgroup_id", [Pure]> {
   let assemblyFormat = "$axis attr-dict";
 }
 
+def Tile_DieIdOp : Tile_Op<"die_id", [Pure]> {
+  let summary = "The die that this workgroup runs on; those on one die share an L2";
+  let description = [{
+    It is below 16, and 0 on a chip of one die.
+
+    ```mlir
+    %die = tile.die_id
+    ```
+  }];
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_SplatOp : Tile_Op<"splat", [Pure, TypesMatchWith<"the scalar has the tile's element type",
     "result", "source", "::llvm::cast<::mlir::ShapedType>($_self).getElementType()">]> {
   let summary = "A tile filled with one scalar";
@@ -43,15 +56,19 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure, TypesMatchWith<"the scalar has the ti
 
 def Tile_ExtractOp : Tile_Op<"extract", [Pure, TypesMatchWith<"the scalar has the element type",
     "source", "result", "::llvm::cast<::mlir::ShapedType>($_self).getElementType()">]> {
-  let summary = "The scalar in a tile of one element";
+  let summary = "One element of a tile, as a scalar";
   let description = [{
+    A tile of more than one element needs a row-major `offset`, which is taken modulo its size.
+    Every wave holds the whole tile.
+
     ```mlir
     %x = tile.extract %t : tensor<1x1xi32>
+    %y = tile.extract %ends[%i] : tensor<1x256xi32>
     ```
   }];
-  let arguments = (ins Tile_Words:$source);
+  let arguments = (ins Tile_Words:$source, Optional<I32>:$offset);
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$source attr-dict `:` type($source)";
+  let assemblyFormat = "$source (`[` $offset^ `]`)? attr-dict `:` type($source)";
   let hasVerifier = 1;
 }
 

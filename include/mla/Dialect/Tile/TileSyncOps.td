@@ -287,8 +287,10 @@ def Tile_AtomicOp : Tile_Op<"atomic"> {
 def Tile_FenceOp : Tile_Op<"fence"> {
   let summary = "Orders memory between workgroups, or for the matrix units";
   let description = [{
-    `release` and `acquire` go with the atomics by which workgroups hand data over. `operands` lets
-    asynchronous products see what ordinary stores and copies have put into shared memory.
+    `release` and `acquire` go with the atomics by which workgroups hand data over. `die` stands
+    for either, and leaves the caches alone: it orders atomics, and stores that workgroups on the
+    same die then read by `coherent` loads. `operands` lets asynchronous products see what ordinary
+    stores and copies have put into shared memory.
 
     ```mlir
     tile.fence release

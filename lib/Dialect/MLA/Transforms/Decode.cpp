@@ -58,6 +58,23 @@ SmallVector<MaskInterface> Decode::masks() const {
                              [](Value each) { return each.getDefiningOp<MaskInterface>(); });
 }
 
+// Dies usually take turns at the flattened grid. Only the speed depends on that.
+Expr Decode::range(tile::Builder &b) const {
+  Expr id = b.workgroupId(0);
+  int dies = target->dies;
+  // The blocks of rows that read the same tokens should share a die.
+  if (dies > 1 && rowBlocks() > 1) {
+    Expr count = workgroupCount(b);
+    id = id + select(count >= dies, b.workgroupId(1) * count % dies, 0);
+    id = minUnsigned(id, id - count);
+  }
+  if (!schedule.dieMerge)
+    return id;
+  // So should neighbouring ranges, to merge there.
+  Expr count = workgroupCount(b), die = id % dies;
+  return die * (count / dies) + min(die, count % dies) + id / dies;
+}
+
 Expr Decode::firstRow(tile::Builder &b) const {
   return rowBlocks() > 1 ? b.workgroupId(1) * schedule.rows : b.i32(0);
 }

@@ -203,6 +203,14 @@ Product DecodePlan::valueProduct(int index) const {
   }
 
   const MatrixInstruction *instruction = target->findMatrix(valueType, schedule.tokens);
+  // Weights that pass through shared memory can take any layout, and so suit a larger instruction.
+  for (const MatrixInstruction &each : target->matrix)
+    if (auto [m, n, k] = each.atom.size;
+        schedule.splitSoftmax && !each.isForGroups && each.a == valueType && each.b == valueType &&
+        k > instruction->atom.size[DimK] && k <= schedule.tokens &&
+        m <= schedule.rows * schedule.valueWaves() / schedule.waves &&
+        2 * n <= columns / schedule.valueWaves())
+      instruction = &each;
   const MatrixAtom &atom = instruction->atom;
   run = std::min(run, columns / schedule.valueWaves() / atom.size[DimN]);
   // Tokens stay on the lanes where the scores had them, so P needs no shuffle.
@@ -264,6 +272,14 @@ int DecodePlan::producerWaves() const {
       if (boxRows(source, part) == 0)
         return schedule.producer ? target->groupWaves : 0;
   return 1;
+}
+
+int DecodePlan::producerRegisters() const {
+  // Scales have addresses of their own, and may pass through registers. Without them the producer
+  // can spare some for a score role that widens.
+  bool isPlain = sources.size() == 1 && !sources.front().parts.find("latent_scales");
+  bool spares = isPlain && schedule.registers && schedule.transposed;
+  return producerWaves() == 1 ? 24 : spares ? 40 : 48;
 }
 
 } // namespace mla

@@ -126,6 +126,8 @@ std::string checkSchedule(const Schedule &s, const KernelSpec &spec) {
   const TargetInfo &target = *findTarget(spec.target);
   if (s.overlap && !target.dependentLaunch)
     return concat("the schedule's overlap needs dependent launch, which ", target.name, " lacks");
+  if (s.dieMerge && (target.dies == 1 || s.secondLaunch))
+    return "the schedule's die_merge needs a chip of several dies, and excludes second_launch";
   return spec.op == KernelOp::Decode ? DecodePlan(spec, s).check() : "";
 }
 

@@ -69,7 +69,7 @@ void split(tile::Builder &b, const Decode &decode, Region &scores) {
   Value problem = decode.problem;
   setLaunchValue(b.kernel, "rows", schedule.rows);
   // Neighbours in the grid start together, so they should be the ones that read the same tokens.
-  setLaunchValue(b.kernel, "rows_first", decode.rowBlocks() > 1 && decode.target->hasOneL2);
+  setLaunchValue(b.kernel, "rows_first", decode.rowBlocks() > 1 && decode.target->dies == 1);
   setLaunchValue(b.kernel, "reads_once", schedule.nontemporal);
   b.kernel->setAttr(digestAttrName, digestOf(b.kernel));
 

@@ -200,8 +200,10 @@ Expr Expr::insert(Expr part, int row, int column) const {
                                  : owner->value<InsertOp>(getType(), part, *this, row, column);
 }
 
-Expr Expr::total(Combiner combiner) const {
-  return owner->value<ExtractOp>(elementOf(getType()), reduce(combiner, {1, 1}));
+Expr Expr::total(Combiner combiner) const { return reduce(combiner, {1, 1}).extract(); }
+
+Expr Expr::extract(Value offset) const {
+  return owner->value<ExtractOp>(elementOf(getType()), *this, offset);
 }
 
 SmallVector<Value> valuesOf(ArrayRef<Expr> exprs) { return {exprs.begin(), exprs.end()}; }
@@ -254,7 +256,8 @@ Expr Builder::lookUp(Expr base, Expr index, Type element, Expr mask) {
 
 Expr Builder::load(const Address &at, Shape shape, Type element, bool isConstant) {
   return value<LoadOp>(tileType(shape, element), at.base, at.offsets, at.mask, at.rows,
-                       widthOf(*this, at, shape), at.alignment, isConstant);
+                       widthOf(*this, at, shape), at.alignment, isConstant,
+                       /*near=*/at.isCoherent, at.isCoherent);
 }
 
 void Builder::store(const Address &at, Expr tile) {
@@ -332,8 +335,7 @@ Exprs Builder::leader(function_ref<Exprs()> body) {
 
 Exprs Builder::share(const Exprs &scalars) {
   Exprs buffers = llvm::map_to_vector(scalars, [&](Expr each) { return stash(each); });
-  return llvm::map_to_vector(
-      buffers, [&](Expr buffer) { return value<ExtractOp>(getI32Type(), localLoad(buffer)); });
+  return llvm::map_to_vector(buffers, [&](Expr buffer) { return localLoad(buffer).extract(); });
 }
 
 Threads Builder::threads() {

@@ -138,8 +138,10 @@ LogicalResult verifySlot(Operation *op, Type tile, SharedType buffer) {
 } // namespace
 
 LogicalResult ExtractOp::verify() {
-  if (shapeOf(getSource()).size() != 1)
+  if (!getOffset() && shapeOf(getSource()).size() != 1)
     return emitOpError("expected a 1x1 tile, but got ") << str(shapeOf(getSource()));
+  if (hasLayout(getSource().getType()) && !without(layoutOf(getSource()).wave, {0}).empty())
+    return emitOpError("expected every wave to hold the whole tile");
   return success();
 }
 

@@ -338,7 +338,14 @@ private:
           demandLike(op, reduce.getSource());
           gatherWaves(reduce);
         })
-        .Case<AnyAboveOp, ExtractOp, ConvertLayoutOp, PermuteOp, SliceOp>(
+        .Case([&](ExtractOp extract) {
+          Value source = extract.getSource();
+          Layout layout = ownLayout(source);
+          if (isOpen(source) || !without(layout.wave, {0}).empty())
+            layout = Layout::inEveryWave(shapeOf(source), 1, threadsOf(op));
+          demand(op, layout, shapeOf(source), op);
+        })
+        .Case<AnyAboveOp, ConvertLayoutOp, PermuteOp, SliceOp>(
             [&](auto user) { demandLike(op, user.getSource()); })
         .Case<StoreOp, LocalStoreOp>([&](auto store) { demandLike(op, store.getValue()); })
         .Case([&](PrefetchOp prefetch) {

@@ -85,8 +85,9 @@ public:
     }
     Cursor form;
     Exprs all = prologue(form);
-    // The first copies should not wait for a leader's atomics.
-    if (isa_and_present<LeaderOp>(announcement) &&
+    // The first copies should not wait for a leader's atomics, unless those would queue behind
+    // them.
+    if (isa_and_present<LeaderOp>(announcement) && !targetOf(inner).queuesLoads &&
         llvm::all_of(announcement->getUsers(), [&](Operation *user) {
           return !nest()->getBlock()->findAncestorOpInBlock(*user)->isBeforeInBlock(nest());
         }))

@@ -155,6 +155,15 @@ func.func @f(%t: tensor<1x4xi32, #a>) {
 
 // -----
 
+#a = #tile.layout<reg = [], lane = [1], wave = [2]>
+func.func @f(%t: tensor<1x4xi32, #a>, %i: i32) {
+  // expected-error @+1 {{expected every wave to hold the whole tile}}
+  %r = tile.extract %t[%i] : tensor<1x4xi32, #a>
+  return
+}
+
+// -----
+
 func.func @f(%t: tensor<4x4xf32>, %l: tensor<8x1xf32>) {
   // expected-error @+1 {{expected the shape of the limit to divide 4x4}}
   %r = tile.any_above %t, %l : tensor<4x4xf32>, tensor<8x1xf32>

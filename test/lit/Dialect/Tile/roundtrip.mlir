@@ -29,6 +29,10 @@ func.func @registers(%f: tensor<4x4xf32>, %limit: tensor<4x1xf32>) {
   %row = tile.reshape %iota : tensor<4x1xi32> -> tensor<1x4xi32>
   // CHECK: tile.scan {{.+}} : tensor<1x4xi32>
   %ends = tile.scan %row : tensor<1x4xi32>
+  // CHECK: %[[DIE:.+]] = tile.die_id
+  %die = tile.die_id
+  // CHECK: tile.extract %{{.+}}[%[[DIE]]] : tensor<1x4xi32>
+  %end = tile.extract %ends[%die] : tensor<1x4xi32>
   // CHECK: %[[PART:.+]] = tile.slice %arg0[0, 2] : tensor<4x4xf32> -> tensor<4x2xf32>
   %part = tile.slice %f[0, 2] : tensor<4x4xf32> -> tensor<4x2xf32>
   // CHECK: tile.insert %[[PART]] into %arg0[0, 0] : tensor<4x2xf32> into tensor<4x4xf32>
