@@ -72,7 +72,9 @@ def count_calls(build: Path, schedule: str = "") -> dict[str, Count]:
 def count_wide_loads(build: Path, kv_format: str, precision: str, schedule: str = "") -> dict[str, Count]:
     """For gfx942 at 128 heads, where registers are scarcest."""
     divisor, options = DIVISORS["gfx942"][-1], ("--heads=128", f"--precision={precision}")
-    run = run_part(build, "gfx942", "1x8192", (256, 8192), divisor, kv_format, *options, schedule=schedule)
+    run = run_part(
+        build, "gfx942", f"{256 // divisor}x8192", (256, 8192), divisor, kv_format, *options, schedule=schedule
+    )
     steady = run.kernel["steady_state"]
     return {
         "KiB in flight a CU, after a wait": Count(steady["bytes_in_flight_per_cu_after_wait"] / 1024, 8, is_floor=True),
