@@ -262,6 +262,15 @@ private:
     return loads;
   }
 
+  /// The vectors of indices that each iteration asks for, a load for each register.
+  static int loadsBeside(Operation *wait) {
+    int count = 0;
+    for (LoadOp load : wait->getBlock()->getOps<LoadOp>())
+      if (load.getType().getElementType().isInteger(32) && shapeOf(load).cols == 1)
+        count += layoutOf(load).registers();
+    return count;
+  }
+
   /// The state is the tiles of the slot in registers, and whether they have been committed.
   LogicalResult throughRegisters() {
     PipeState state;
@@ -289,7 +298,7 @@ private:
         return;
       // One wait for them all takes the place of one for each load.
       if (targetOf(op).queuesLoads)
-        b.make<AwaitCopiesOp>(1, b.i32(1), laterLoads);
+        b.make<AwaitCopiesOp>(1, b.i32(1), laterLoads + loadsBeside(op));
       for (auto [buffer, staged] : llvm::zip(op->getResults(), state.values)) {
         Value own = b.make<AllocOp>(buffer.getType(), /*ring=*/false, IntegerAttr());
         Staging::store(b(staged), own);

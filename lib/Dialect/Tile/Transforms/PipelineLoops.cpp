@@ -306,10 +306,13 @@ private:
 
   /// Each group's registers are refilled where it is used, so the others are always on their way.
   /// Past the last iteration the loads have no rows, but are still issued: waits can count on them.
+  /// So are the loads of indices.
   Cursor iterateStaged(const Cursor &cursor) {
     IRMapping map = addressesAt(cursor);
     Expr live = isLive(cursor);
-    Cursor next = ifLive(cursor, [&] { return advance(cursor); });
+    Cursor next = ifLive(cursor, [&] { return advance(cursor, /*reads=*/!readsVectors); });
+    if (readsVectors)
+      readIndices(next);
     next.alerts = alertsAfter(cursor, map);
     for (auto [group, pipe] : llvm::zip(groups, pipes)) {
       b.setInsertionPoint(group.front());
@@ -346,8 +349,12 @@ private:
     DenseSet<Operation *> ofAddresses(addressSlice.ops.begin(), addressSlice.ops.end());
     // Vectors are read again for each layout, and a wait for those would drain the pipe.
     inner.walk([&](LoadOp load) {
-      if (LoopSlice slice; readsVectors && succeeded(slice.find(inner, load.getResult())))
+      if (LoopSlice slice; readsVectors && succeeded(slice.find(inner, load.getResult()))) {
         ofAddresses.insert_range(slice.ops);
+        // A later stage's are under its own branch, and so in no slice.
+        if (isStaged && isMemoryEffectFree(load))
+          ofAddresses.insert(load);
+      }
     });
     inner.walk<WalkOrder::PreOrder>([&](scf::IfOp branch) {
       controlFlowSink(
@@ -471,7 +478,7 @@ private:
   }
 
   /// Past the last iteration the cursor rests on that one, so that its reads stay in bounds.
-  Cursor advance(const Cursor &cursor) {
+  Cursor advance(const Cursor &cursor, bool reads = true) {
     Cursor next = cursor;
     next.ahead = b.i32(distance + 1);
     next.inner = cursor.inner + b(mappingAt(cursor).lookupOrDefault(inner.getStep()));
@@ -490,7 +497,8 @@ private:
     };
     next = cursor.with(b.branch(next.inner >= cursor.end, leave, [&] { return next.flatten(); }));
     expect(next.ahead.getDefiningOp(), false);
-    readIndices(next);
+    if (reads)
+      readIndices(next);
     return next;
   }
 };
