@@ -32,7 +32,8 @@ Range rangeOf(const Decode &decode) {
     return {start, start + 16};
   if (decode.valueType == ElementType::F16)
     return {13, 15.5};
-  return {6, decode.valueType == ElementType::FP8 ? 8.5 : 7.5};
+  // The fnuz kind reaches one binade lower, and ends at 240.
+  return decode.valueType == ElementType::FP8 ? Range{6, 8.5} : Range{5, 7.9};
 }
 
 Exprs lower(tile::Builder &b, const Decode &decode, MaskOp op) {
