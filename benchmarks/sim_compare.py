@@ -126,9 +126,8 @@ def summarize(sides: Sides, kernel: Decoder | None) -> list[str]:
     def even(batch: int, length: int) -> Run:
         return run((batch, 8192), [length] * (batch // divisor))
 
-    # Many heads are slow to simulate, and a short loop shows as much of them.
-    long = even(256, 8192 if sides.heads == 16 else 1024)
-    short = even(256, 1024 if sides.heads == 16 else 512)
+    # Many heads are slow to simulate. Over still fewer tokens, a split more or less would show in the count.
+    short, long = even(256, 1024), even(256, 8192 if sides.heads == 16 else 4096)
     cells = [str(long.launches), further_token(short, long), conflicts(long), in_flight(long)]
     cells += [str(long.kernel["scratch_bytes"]), f"{long.error:.4f}"]
     if sides.heads != 16:

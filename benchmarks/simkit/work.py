@@ -16,21 +16,18 @@ RAGGEDNESS = 0.8
 
 @dataclass(frozen=True)
 class Work:
-    # fp8 and fp8_block stand for the chip's own kind. The second is read by sparse indices.
+    # fp8 and fp8_block stand for the chip's own kind.
     kv_format: str
     batch: int
     length: int
     heads: int = 16
     queries: int = 1
     is_ragged: bool = False
+    is_sparse: bool = False
 
     def __str__(self) -> str:
         shape = f"{self.batch} × {'~' * self.is_ragged}{self.length:,}"
         return f"{self.kv_format}, {shape}, {self.heads} heads" + f", {self.queries} queries" * (self.queries > 1)
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.kv_format == "fp8_block"
 
     def format_on(self, arch: str) -> str:
         return self.kv_format + "_fnuz" * (arch == "gfx942" and self.kv_format != "bf16")
@@ -49,14 +46,17 @@ def ragged(*shapes: tuple[int, int, int, int]) -> list[Work]:
     return [Work(kv_format, *shape, is_ragged=True) for kv_format in ("bf16", "fp8") for shape in shapes]
 
 
+def sparse(kv_format: str) -> list[Work]:
+    shapes = (4, 128, 2), (64, 128, 2), (128, 64, 1), (64, 16, 1)
+    return [Work(kv_format, batch, 2048, heads, queries, is_sparse=True) for batch, heads, queries in shapes]
+
+
 GROUPS = {
     "leaderboard": [Work("fp8", batch, length) for batch in (4, 32, 64, 256) for length in (1024, 8192)],
     "narrow": ragged((1, 32768, 16, 1), (48, 6000, 8, 1), (16, 20000, 16, 2), (128, 3000, 16, 1), (96, 4000, 32, 1)),
     "wide": ragged((48, 6000, 16, 4), (64, 4000, 64, 1), (8, 4000, 128, 1), (128, 4096, 128, 1), (64, 8192, 128, 2)),
-    "sparse": [
-        Work("fp8_block", batch, 2048, heads, queries)
-        for batch, heads, queries in ((4, 128, 2), (64, 128, 2), (128, 64, 1), (64, 16, 1))
-    ],
+    "sparse": sparse("fp8_block"),
+    "sparse_fp8": sparse("fp8"),
 }
 
 

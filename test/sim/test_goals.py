@@ -39,6 +39,12 @@ def test_vectors_of_indices_do_not_drain_the_pipe(tools, indexing):
     assert run.kernel["steady_state"]["drains"] == 0 < run.kernel["steady_state"]["waits"]
 
 
+def test_vectors_of_indices_do_not_drain_tiles_that_wait_in_registers(tools):
+    options = "--indexing=sparse", "--page-size=64", "--workgroups=1", "--schedule=tokens=32,stages=2"
+    run = run_mlac(tools.parent, "gfx942", "1x2048", "fp8_block_fnuz", *options, units=1)
+    assert 20 * run.kernel["steady_state"]["drains"] < run.kernel["steady_state"]["waits"]
+
+
 def test_the_tokens_of_all_compute_units_are_the_cache(tools):
     run = run_mlac(tools.parent, "gfx950", "1x1000+1x24", "bf16", "--page-size=64", units=4)
     assert 4 * run.kernel["largest_buffer_bytes_per_cu"]["mean"] == run.kv_bytes
@@ -55,7 +61,7 @@ def test_counts_stay_level_with_aiters(tools, case):
         run_mlac(
             tools.parent, arch, f"{256 // divisor}x{length}", kv_format, *options, units=COMPUTE_UNITS[arch] // divisor
         )
-        for length in ((1024, 4096) if heads == 16 else (512, 1024))
+        for length in (1024, 4096)
     )
     instructions, in_flight = AITER[case]
     assert (long.report["instructions"] - short.report["instructions"]) / (long.tokens - short.tokens) <= instructions
