@@ -3,7 +3,7 @@
 
 mlir_packages=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools liblld-22-dev)
 clang_packages=(clang-22 lld-22 libclang-rt-22-dev clang-format-22 clang-tidy-22)
-base_packages=(g++ cmake ninja-build ccache git ca-certificates python3-venv python3-numpy shellcheck
+base_packages=(g++ cmake ninja-build ccache git ca-certificates python3-venv python3-dev python3-numpy shellcheck
   zlib1g-dev libzstd-dev libgtest-dev libgmock-dev nlohmann-json3-dev libcli11-dev)
 # Not every distribution has these. Kernels with a soft cap need ROCm's device libraries, and the
 # tests that hold our declarations against HIP's own are skipped without its headers.
