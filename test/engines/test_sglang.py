@@ -175,6 +175,15 @@ def forward_batch(runner, batch, *, ragged=False):
     return made
 
 
+def init_metadata(backend, step, graph, max_tokens):
+    if graph:
+        backend.init_cuda_graph_state(4, max_tokens)
+        backend.init_forward_metadata_out_graph(step, in_capture=True)
+        backend.init_forward_metadata_in_graph(step)
+    else:
+        backend.init_forward_metadata(step)
+
+
 def check_dense(runner, shape, *, graph=False, rank=0):
     """Runs a step of DeepSeek's attention module without rotation, and returns the operations of mlac's that ran."""
     torch.manual_seed(0)
@@ -198,12 +207,7 @@ def check_dense(runner, shape, *, graph=False, rank=0):
     pool.get_key_buffer(0).view(torch.uint8)[slots[mine] // ranks, 0] = old[mine].to(pool.dtype).view(torch.uint8)
     step = forward_batch(runner, batch, ragged=len(set(batch.counts)) > 1)
     with serving() as ran, forward_context(ForwardContext(attn_backend=backend)), torch.no_grad():
-        if graph:
-            backend.init_cuda_graph_state(4, 16)
-            backend.init_forward_metadata_out_graph(step, in_capture=True)
-            backend.init_forward_metadata_in_graph(step)
-        else:
-            backend.init_forward_metadata(step)
+        init_metadata(backend, step, graph, max_tokens=16)
         out = layer(batch.positions, hidden, step, BumpAllocator(2, torch.float32, DEVICE))
 
         q = layer.q_proj(hidden)[0].unflatten(1, (-1, 192))
@@ -372,12 +376,7 @@ def test_two_batch_overlap(graph):
     step.tbo_split_seq_index = 1
     with serving(), forward_context(ForwardContext(attn_backend=backend)):
         TboForwardBatchPreparer.prepare_raw(step, ints([1, 2]))
-        if graph:
-            backend.init_cuda_graph_state(4, 4)
-            backend.init_forward_metadata_out_graph(step, in_capture=True)
-            backend.init_forward_metadata_in_graph(step)
-        else:
-            backend.init_forward_metadata(step)
+        init_metadata(backend, step, graph, max_tokens=4)
         halves = zip(backend.children, step.tbo_children, (slice(1), slice(1, 3)), strict=True)
         out = torch.cat([tokens.attend(*half) for half in halves])
     tokens.compare(out, step.out_cache_loc, causal(batch))
